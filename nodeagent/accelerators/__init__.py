@@ -1,0 +1,1 @@
+"""Finds accelerators, judges their health, and numbers those that a job can use."""

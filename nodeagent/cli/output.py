@@ -1,0 +1,71 @@
+"""How results look: tables for people, JSON for programs, errors on standard error."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import structlog
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from nodeagent.errors import NodeAgentError
+
+SCHEMA_VERSION = 1
+# Piped output is read by grep, so its lines are never wrapped.
+PIPED_WIDTH = 10_000
+
+
+def print_json(**document: object) -> None:
+    encoded = msgspec.json.encode({"schema_version": SCHEMA_VERSION, **document}, enc_hook=str)
+    print(msgspec.json.format(encoded).decode(), flush=True)
+
+
+def plain(value: object) -> str:
+    """A value as text that cannot steer a terminal. What is unknown shows as a dash."""
+    text = "-" if value is None else str(value)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def styled(value: object, style: str = "") -> Text:
+    return Text(plain(value), style=style)
+
+
+def table(title: str | None, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    result = Table(
+        *(Column(header, overflow="fold") for header in headers),
+        title=title,
+        title_justify="left",
+        title_style="bold",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else styled(cell) for cell in row))
+    return result
+
+
+def show(*parts: RenderableType) -> None:
+    """Print each part on its own lines. Strings are plain text, never markup."""
+    width = None if sys.stdout.isatty() else PIPED_WIDTH
+    console = Console(width=width, markup=False, highlight=False, emoji=False)
+    for part in parts:
+        console.print(styled(part) if isinstance(part, str) else part)
+
+
+def size(size_bytes: int | None) -> str | None:
+    if size_bytes is None:
+        return None
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
+    return f"{round(size_bytes / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def print_error(error: NodeAgentError) -> None:
+    hint = {"hint": error.hint} if error.hint else {}
+    structlog.get_logger().error(error.message, **hint)

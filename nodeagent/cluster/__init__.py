@@ -1,0 +1,1 @@
+"""Node records, membership and task indices, and the registries that hold them."""

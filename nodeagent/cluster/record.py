@@ -1,0 +1,85 @@
+"""What a node says about itself, and what the cluster knows of each member."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Reason(Struct, frozen=True):
+    """Why a node is not ready. Programs may rely on the code."""
+
+    code: str
+    message: str
+
+
+class Link(Struct, frozen=True):
+    """A direct connection to the advertised device of the same type with that ordinal."""
+
+    ordinal: int
+    type: str
+    count: int = 1
+
+
+class Device(Struct, frozen=True, omit_defaults=True):
+    """A device that a job on the node will find as `/device:<type>:<ordinal>`."""
+
+    type: str
+    ordinal: int
+    vendor: str | None = None
+    model: str | None = None
+    uuid: str | None = None
+    pci_address: str | None = None
+    numa_node: int | None = None
+    memory_bytes: int | None = None
+    compute_capability: str | None = None
+    health: str | None = None
+    links: tuple[Link, ...] = ()
+
+
+class Disk(Struct, frozen=True):
+    index: int
+    role: str
+    target: str
+    state: str
+    size_bytes: int | None = None
+
+
+class Advertisement(Struct, frozen=True):
+    """What a node has to offer, from a fresh scan."""
+
+    devices: tuple[Device, ...] = ()
+    disks: tuple[Disk, ...] = ()
+    scratch_dirs: tuple[str, ...] = ()
+    mask: dict[str, str] = {}
+    """The variables that make a framework see exactly `devices`."""
+    reasons: tuple[Reason, ...] = ()
+
+
+class Member(Struct, frozen=True):
+    node: str
+    job: str
+    task: int
+    address: str
+    advertisement: Advertisement
+    state: Literal["up", "down"] = "up"
+    since: float | None = None
+    """When the state last changed, in seconds since the epoch."""
+    drained: str | None = None
+    """The operator's reason, while the node is drained."""
+
+    @property
+    def reasons(self) -> tuple[Reason, ...]:
+        drained = () if self.drained is None else (Reason("drained", self.drained),)
+        return drained + self.advertisement.reasons
+
+    @property
+    def ready(self) -> bool:
+        return self.state == "up" and not self.reasons
+
+
+class Membership(Struct, frozen=True):
+    cluster: str
+    generation: int
+    """Changes when a task is taken, given up or moved to another address."""
+    members: tuple[Member, ...]
+    """In order of job, then task."""

@@ -1,0 +1,121 @@
+"""The one place that starts programs: no shell, a fixed locale, and always a deadline."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NoReturn
+
+import structlog
+
+from nodeagent.errors import NodeAgentError, UnavailableError
+
+log = structlog.get_logger()
+
+# cron and sudo often leave these out of PATH.
+SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
+SECONDS_TO_DIE = 1
+ANY_STATUS = range(256)
+
+DEBIAN_PACKAGES = {
+    "blkdiscard": "util-linux",
+    "blkid": "util-linux",
+    "cp": "coreutils",
+    "e2fsck": "e2fsprogs",
+    "mdadm": "mdadm",
+    "mkfs.ext4": "e2fsprogs",
+    "mkfs.xfs": "xfsprogs",
+    "mount": "mount",
+    "systemctl": "systemd",
+    "udevadm": "udev",
+    "umount": "mount",
+    "wipefs": "util-linux",
+    "xfs_repair": "xfsprogs",
+}
+
+
+class CommandError(NodeAgentError):
+    """A program ended with a status that its caller did not expect."""
+
+
+class CommandTimeoutError(UnavailableError):
+    """A program passed its deadline and was killed. `stdout` is what it had printed."""
+
+    def __init__(self, message: str, stdout: str = "") -> None:
+        super().__init__(message)
+        self.stdout = stdout
+
+
+def find(program: str) -> str | None:
+    return shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), *SYSTEM_FOLDERS]))
+
+
+def require(programs: Iterable[str]) -> None:
+    """Fail, naming every program that is missing, before any work starts."""
+    if missing := sorted({program for program in programs if find(program) is None}):
+        packages = sorted({DEBIAN_PACKAGES.get(program, program) for program in missing})
+        raise NodeAgentError(
+            f"cannot find {', '.join(missing)}", hint=f"Install {', '.join(packages)}."
+        )
+
+
+def run(
+    argv: Sequence[str | os.PathLike[str]],
+    *,
+    timeout: float,
+    accept: Container[int] = (0,),
+    pass_fds: Sequence[int] = (),
+) -> subprocess.CompletedProcess[str]:
+    """Run a program to its end, and fail unless its exit status is in `accept`."""
+    words = [os.fspath(word) for word in argv]
+    line = shlex.join(words)
+    log.debug("running", command=line)
+    try:
+        process = subprocess.Popen(
+            words,
+            executable=find(words[0]),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "LC_ALL": "C"},
+            encoding="utf-8",
+            errors="replace",
+            pass_fds=pass_fds,
+            process_group=0,
+        )
+    except OSError as error:
+        require(words[:1])
+        raise CommandError(f"cannot start `{line}`: {error.strerror}") from error
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        message = f"`{line}` did not finish in {timeout:g} s"
+        raise CommandTimeoutError(message, _kill(process)) from None
+    if process.returncode not in accept:
+        said = " ".join((stderr.strip() or stdout).split())
+        raise CommandError(f"`{line}` exited with {process.returncode}: {said}")
+    return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+
+def _kill(process: subprocess.Popen[str]) -> str:
+    """Kill a program and return its output. One stuck in the kernel cannot die, and is left."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    try:
+        return process.communicate(timeout=SECONDS_TO_DIE)[0]
+    except subprocess.TimeoutExpired as stuck:
+        return (stuck.stdout or b"").decode(errors="replace")
+
+
+def become(argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process with a program, so that signals and its exit status pass through."""
+    # Python ignores these two, and an ignored signal would stay ignored in the program.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], list(argv), environment)
+    except OSError as error:
+        raise CommandError(f"cannot start {argv[0]!r}: {error.strerror}") from error

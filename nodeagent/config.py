@@ -1,0 +1,186 @@
+"""Merges the settings from defaults, files, the environment and flags. Later wins."""
+
+import difflib
+import os
+import tomllib
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+import msgspec
+
+from nodeagent.errors import NodeAgentError, SettingsError, UsageError
+from nodeagent.settings import Settings
+from nodeagent.settings.section import Clean
+
+MAIN_FILE = Path("/etc/nodeagent/nodeagent.toml")
+DROP_IN_FOLDER = Path("/etc/nodeagent/conf.d")
+MAX_FILE_BYTES = 2**20
+
+VARIABLE_PREFIX = "NODEAGENT_"
+# What `nodeagent exec` tells a job. These are not settings.
+RUN_VARIABLE_PREFIX = "NODEAGENT_RUN_"
+KUBERNETES_SCRIPT_VARIABLES = {
+    "NODE_LOCAL_SSDS_EXT": "disks.spec",
+    "NODE_LOCAL_SSDS_EPHEMERAL": "disks.ephemeral",
+}
+
+FLAG = "command line"
+DEFAULT = "default"
+BOOLEAN_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+
+SECTIONS = {section.name: section.type for section in msgspec.structs.fields(Settings)}
+SETTING_TYPES = {
+    f"{name}.{field.name}": field.type
+    for name, section in SECTIONS.items()
+    for field in msgspec.structs.fields(section)
+}
+
+
+class Assignment(NamedTuple):
+    key: str
+    value: object
+    source: str
+
+    def error(self, problem: str, hint: str | None = None) -> NodeAgentError:
+        kind = UsageError if self.source == FLAG else SettingsError
+        return kind(f"{problem} (from {self.source})", hint=hint)
+
+
+class Config(NamedTuple):
+    settings: Settings
+    sources: Mapping[str, str]
+    """Where each setting came from, by its dotted key."""
+
+
+def load(
+    file: Path | None = None,
+    flags: Mapping[str, object] | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Config:
+    """Merge the layers. `flags` maps dotted keys to values, and None means not given."""
+    assignments = [
+        *(assignment for path in _files(file) for assignment in _read_file(path)),
+        *_read_environment(environ),
+        *(Assignment(key, flag, FLAG) for key, flag in (flags or {}).items() if flag is not None),
+    ]
+    merged = {item.key: item._replace(value=_checked_value(item)) for item in assignments}
+    sections = {name: _build_section(name, merged) for name in SECTIONS}
+    sources = dict.fromkeys(SETTING_TYPES, DEFAULT) | {k: v.source for k, v in merged.items()}
+    return Config(Settings(**sections), sources)
+
+
+def variable_name(key: str) -> str:
+    return VARIABLE_PREFIX + key.replace(".", "_").upper()
+
+
+def _files(file: Path | None) -> list[Path]:
+    if file:
+        return [file]
+    main = [MAIN_FILE] if os.path.lexists(MAIN_FILE) else []
+    return main + sorted(DROP_IN_FOLDER.glob("[!.]*.toml"))
+
+
+def _read_file(path: Path) -> Iterator[Assignment]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise SettingsError(f"{path} is larger than the limit of 1 MiB")
+        document = tomllib.loads(text)
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from error
+
+    seen: set[str] = set()
+    for section, table in document.items():
+        entries = table.items() if isinstance(table, dict) else [("", table)]
+        for name, value in entries:
+            key = _fold(f"{section}.{name}" if name else section)
+            if key in seen:
+                raise SettingsError(f"{path} sets {key} twice")
+            seen.add(key)
+            yield Assignment(key, value, str(path))
+
+
+def _read_environment(environ: Mapping[str, str]) -> Iterator[Assignment]:
+    keys = KUBERNETES_SCRIPT_VARIABLES | {variable_name(key): key for key in SETTING_TYPES}
+    for name in environ:
+        ours = name.startswith(VARIABLE_PREFIX) and not name.startswith(RUN_VARIABLE_PREFIX)
+        if ours and name not in keys:
+            raise SettingsError(f"{name} names no setting", hint=_suggest(name, list(keys)))
+    for name, key in keys.items():
+        if environ.get(name, "").strip():
+            yield Assignment(key, environ[name], name)
+
+
+def _checked_value(assignment: Assignment) -> object:
+    key, value, _ = assignment
+    if key not in SETTING_TYPES:
+        raise assignment.error(f"unknown setting {key}", _suggest(key, list(SETTING_TYPES)))
+    try:
+        return _convert(value, SETTING_TYPES[key])
+    except ValueError as error:
+        problem = str(error).replace("`", "").replace("$", key)
+        raise assignment.error(f"{key} cannot be {value!r:.200}: {problem}") from error
+
+
+def _convert(value: object, annotation: Any) -> object:
+    if get_origin(annotation) in (Union, types.UnionType):
+        annotation = get_args(annotation)[0]  # Nobody can write the None of `X | None`.
+    annotated = get_origin(annotation) is Annotated
+    kind, *notes = get_args(annotation) if annotated else (annotation,)
+    try:
+        value = msgspec.convert(_as_meant(value, kind), annotation, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from error
+    for note in notes:
+        if isinstance(note, Clean):
+            value = note.function(value)
+    return value
+
+
+def _as_meant(value: object, kind: Any) -> object:
+    """Forgive spaces and letter case, and read a list or table that was typed as one string."""
+    origin = get_origin(kind)
+    if isinstance(value, str):
+        value = value.strip()
+        if origin in (tuple, dict) and value.startswith(("[", "{")):
+            value = tomllib.loads(f"value = {value}")["value"]
+        elif origin is tuple:
+            value = [item for item in value.split(",") if item.strip()]
+        elif kind is bool:
+            value = BOOLEAN_WORDS.get(value.lower(), value.lower())
+    if origin is Literal:
+        value = str(value).lower()
+        if value not in get_args(kind):
+            raise ValueError(f"the choices are {', '.join(get_args(kind))}")
+    if origin is tuple and isinstance(value, list):
+        return [_as_meant(item, get_args(kind)[0]) for item in value]
+    if isinstance(value, dict) and origin is None:
+        return {_fold(name): item for name, item in value.items()}
+    return value
+
+
+def _build_section(name: str, merged: Mapping[str, Assignment]) -> Any:
+    given = [item for key, item in merged.items() if key.startswith(f"{name}.")]
+    try:
+        return SECTIONS[name](**{item.key.partition(".")[2]: item.value for item in given})
+    except ValueError as error:
+        sources = dict.fromkeys(item.source for item in given)
+        kind = UsageError if FLAG in sources else SettingsError
+        raise kind(f"[{name}] {error} (from {', '.join(sources)})") from error
+
+
+def _fold(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _suggest(name: str, known: list[str]) -> str:
+    misplaced = [key for key in known if key.partition(".")[2] == name.rpartition(".")[2]]
+    close = misplaced or difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {' or '.join(close)}?" if close else "`nodeagent config` lists them all."

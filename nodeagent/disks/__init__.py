@@ -1,0 +1,1 @@
+"""Local SSDs: scan, probe, plan, apply."""

@@ -1,0 +1,1 @@
+"""Writes a node or a membership in someone else's format."""

@@ -1,0 +1,19 @@
+"""What can be set: a struct for each section of the settings file. `config` fills them in."""
+
+from nodeagent.settings.accelerators import AcceleratorSettings
+from nodeagent.settings.cluster import NodeSettings, RegistrySettings
+from nodeagent.settings.disks import DiskSettings
+from nodeagent.settings.frameworks import FrameworkSettings
+from nodeagent.settings.section import Section
+from nodeagent.settings.service import LogSettings, PublishSettings, ServiceSettings
+
+
+class Settings(Section, frozen=True):
+    node: NodeSettings = NodeSettings()
+    registry: RegistrySettings = RegistrySettings()
+    disks: DiskSettings = DiskSettings()
+    accelerators: AcceleratorSettings = AcceleratorSettings()
+    frameworks: FrameworkSettings = FrameworkSettings()
+    service: ServiceSettings = ServiceSettings()
+    publish: PublishSettings = PublishSettings()
+    log: LogSettings = LogSettings()

@@ -1,0 +1,17 @@
+"""The [service], [publish] and [log] sections."""
+
+from typing import Literal
+
+from nodeagent.settings.section import Seconds, Section
+
+
+class ServiceSettings(Section, frozen=True):
+    rescan_interval: Seconds = 300
+
+
+class PublishSettings(Section, frozen=True):
+    targets: tuple[Literal["nfd", "kubernetes", "slurm"], ...] = ()
+
+
+class LogSettings(Section, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"

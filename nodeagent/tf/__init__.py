@@ -1,0 +1,1 @@
+"""TensorFlow's device names, XLA devices and protocol buffers, without TensorFlow."""
