@@ -4,8 +4,9 @@ from nodeagent.settings.accelerators import AcceleratorSettings
 from nodeagent.settings.cluster import NodeSettings, RegistrySettings
 from nodeagent.settings.disks import DiskSettings
 from nodeagent.settings.frameworks import FrameworkSettings
+from nodeagent.settings.publish import PublishSettings
 from nodeagent.settings.section import Section
-from nodeagent.settings.service import LogSettings, PublishSettings, ServiceSettings
+from nodeagent.settings.service import LogSettings, ServiceSettings
 
 
 class Settings(Section, frozen=True):

@@ -1,4 +1,4 @@
-"""The [service], [publish] and [log] sections."""
+"""The [service] and [log] sections."""
 
 from typing import Literal
 
@@ -7,10 +7,6 @@ from nodeagent.settings.section import Seconds, Section
 
 class ServiceSettings(Section, frozen=True):
     rescan_interval: Seconds = 300
-
-
-class PublishSettings(Section, frozen=True):
-    targets: tuple[Literal["nfd", "kubernetes", "slurm"], ...] = ()
 
 
 class LogSettings(Section, frozen=True):
