@@ -1,7 +1,25 @@
 """The [frameworks] section."""
 
-from nodeagent.settings.section import Section
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodeagent.settings.section import Clean, Section
+
+Ordinal = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+def _distinct(ordinals: tuple[int, ...]) -> tuple[int, ...]:
+    if len(set(ordinals)) < len(ordinals):
+        raise ValueError("TensorFlow refuses a GPU that is listed twice")
+    return ordinals
 
 
 class FrameworkSettings(Section, frozen=True):
     xla_devices: bool = False
+    session_config: bool = False
+    visible_devices: Annotated[tuple[Ordinal, ...], Clean(_distinct)] = ()
+    device_filters: tuple[str, ...] = ()
+    coordination_service: bool = False
+    wait: tuple[str, ...] = ()
+    check_port: bool = True
