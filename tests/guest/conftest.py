@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.guest import Guest
+
+
+@pytest.fixture
+def guest(tmp_path):
+    with Guest(tmp_path / "guest") as machine:
+        yield machine
