@@ -1,0 +1,105 @@
+"""Runs the probe under a deadline, and gathers its answers. Nothing is judged here."""
+
+import contextlib
+import importlib.util
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from nodeagent import command
+
+PROC_GPUS = "/proc/driver/nvidia/gpus"
+EXITED_OR_CRASHED = range(-signal.NSIG, 256)
+
+
+class MigInstance(Struct, frozen=True):
+    uuid: str | None = None
+    name: str | None = None
+    memory: int | None = None
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+
+
+class Fabric(Struct, frozen=True):
+    state: int
+    status: int
+    cluster: str
+    clique: int
+
+
+class Remapping(Struct, frozen=True):
+    pending: bool = False
+    failed: bool = False
+
+
+class LinkEnd(Struct, frozen=True):
+    address: str | None = None
+    kind: int | None = None
+
+
+class GpuReport(Struct, frozen=True, omit_defaults=True):
+    address: str | None = None
+    uuid: str | None = None
+    name: str | None = None
+    minor: int | None = None
+    memory: int | None = None
+    capability: tuple[int, int] | None = None
+    mig: tuple[MigInstance, ...] | None = None
+    """None unless MIG is enabled."""
+    fabric: Fabric | None = None
+    remapping: Remapping = Remapping()
+    retirement_pending: bool = False
+    uncorrected_errors: int | None = None
+    recovery_action: int | None = None
+    links: tuple[LinkEnd, ...] = ()
+    errors: dict[str, int] = {}
+    """NVML's return code for each query that failed."""
+    finished: bool = False
+
+
+class DriverReport(Struct, frozen=True, omit_defaults=True):
+    information: dict[str, str] = {}
+    """The driver's file in procfs for each PCI address."""
+    error: int | None = None
+    """NVML's return code, if it did not start."""
+    version: str | None = None
+    count: Annotated[int, Meta(ge=0, le=65536)] | None = None
+    gpus: dict[int, GpuReport] = {}
+    timed_out: bool = False
+
+    def gpu(self, index: int) -> GpuReport:
+        return self.gpus.get(index, GpuReport())
+
+    def all(self) -> list[GpuReport]:
+        return [self.gpu(index) for index in range(self.count or 0)]
+
+
+def child(script: str) -> list[str]:
+    """The command that runs a script of this folder, with the pynvml that this process has."""
+    binding = importlib.util.find_spec("pynvml")
+    folder = Path(binding.origin).parent if binding and binding.origin else Path(__file__).parent
+    python = [sys.executable, "-P", "-S", "-X", "utf8"]
+    return ["env", f"PYTHONPATH={folder}", *python, str(Path(__file__).with_name(script))]
+
+
+def ask_driver(root: str, addresses: Sequence[str], timeout: float) -> DriverReport:
+    argv = [*child("probe.py"), str(timeout), root + PROC_GPUS, *addresses]
+    answers: dict[Any, Any] = {}
+    try:
+        printed = command.run(argv, timeout=timeout, accept=EXITED_OR_CRASHED).stdout
+    except command.CommandTimeoutError as late:
+        printed, answers["timed_out"] = late.stdout, True
+    for line in printed.splitlines():
+        # The last line may be cut short, and the library prints warnings of its own.
+        with contextlib.suppress(msgspec.DecodeError):
+            *keys, field, value = msgspec.json.decode(line, type=list)
+            place = answers
+            for key in keys:
+                place = place.setdefault(key, {})
+            place[field] = value
+    return msgspec.convert(answers, DriverReport)

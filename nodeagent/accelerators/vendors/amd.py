@@ -1,0 +1,134 @@
+"""AMD GPUs, as the kernel's compute driver (KFD) describes them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodeagent.accelerators import pci
+from nodeagent.accelerators.inventory import Accelerator, Interconnect, Partition
+from nodeagent.accelerators.source import Source
+
+VENDOR = "1002"
+DRIVER = "amdgpu"
+NODES = "/sys/class/kfd/kfd/topology/nodes"
+# A display card counts only if KFD lists it. Cards of these classes have no other use.
+COMPUTE_CLASSES = ("0302", "0380", "1200")
+XGMI_LINK = 11
+VIDEO_MEMORY_HEAPS = (1, 2)
+MODELS = {
+    "738c": "AMD Instinct MI100",
+    "7408": "AMD Instinct MI250X",
+    "740c": "AMD Instinct MI250X/MI250",
+    "740f": "AMD Instinct MI210",
+    "74a0": "AMD Instinct MI300A",
+    "74a1": "AMD Instinct MI300X",
+    "74a2": "AMD Instinct MI308X",
+    "74a5": "AMD Instinct MI325X",
+}
+
+
+class Node(NamedTuple):
+    """A whole GPU, or one partition of it."""
+
+    number: int
+    runtime_index: int
+    properties: Mapping[str, int]
+
+    @property
+    def address(self) -> str:
+        # Partitions of one GPU differ in the three function bits, which are dropped here.
+        domain, location = self.properties.get("domain", 0), self.properties["location_id"]
+        return f"{domain:04x}:{location >> 8 & 0xFF:02x}:{location >> 3 & 0x1F:02x}.0"
+
+
+def find(source: Source, functions: Sequence[pci.Function]) -> list[Accelerator]:
+    nodes_at = defaultdict(list)
+    for node in _gpu_nodes(source):
+        if "location_id" in node.properties:
+            nodes_at[node.address].append(node)
+    addresses = {node.number: address for address, nodes in nodes_at.items() for node in nodes}
+
+    gpus = [_describe(source, nodes, addresses) for nodes in nodes_at.values()]
+    listed = {pci.slot(address) for address in nodes_at}
+    for function in functions:
+        for_compute = function.vendor == VENDOR and function.pci_class in COMPUTE_CLASSES
+        unlisted = for_compute and pci.slot(function.address) not in listed
+        if unlisted and not pci.is_virtual(source, function):
+            gpu = pci.accelerator(source, function, "GPU", "amd", MODELS.get(function.device or ""))
+            findings = pci.binding_findings(gpu.driver, DRIVER) or [pci.NOT_SEEN]
+            gpus.append(gpu.with_findings(findings))
+    return gpus
+
+
+def _properties(source: Source, folder: str) -> dict[str, int]:
+    text = source.text(f"{folder}/properties") or ""
+    pairs = re.findall(r"^(\w+) (\d{1,20})\s*$", text, re.MULTILINE | re.ASCII)
+    return {key: int(value) for key, value in pairs}
+
+
+def _children(source: Source, folder: str) -> list[dict[str, int]]:
+    return [_properties(source, f"{folder}/{number}") for number in source.numbered(folder)]
+
+
+def _gpu_nodes(source: Source) -> Iterator[Node]:
+    """In KFD's order, which ROCm counts in. Both skip a node that this process may not read."""
+    index = 0
+    for number in source.numbered(NODES):
+        properties = _properties(source, f"{NODES}/{number}")
+        if properties.get("simd_count", properties.get("gfx_target_version")):
+            yield Node(number, index, properties)
+            index += 1
+
+
+def _describe(source: Source, nodes: Sequence[Node], addresses: Mapping[int, str]) -> Accelerator:
+    first = nodes[0]
+    device_id = first.properties.get("device_id")
+    function = pci.Function(first.address, VENDOR, f"{device_id:04x}" if device_id else None, None)
+    named = source.matching(f"{function.path}/product_name", r"[ -~]+")
+    parts = [_partition(source, node) for node in nodes]
+    whole = len(parts) == 1
+    hive = first.properties.get("hive_id")
+    return replace(
+        pci.accelerator(source, function, "GPU", "amd", named or MODELS.get(function.device or "")),
+        uuid=parts[0].uuid,
+        driver=DRIVER,
+        driver_version=source.matching("/sys/module/amdgpu/version", r"[\w.-]+"),
+        memory_bytes=source.number(f"{function.path}/mem_info_vram_total")
+        or (parts[0].memory_bytes if whole else None),
+        compute_capability=_target(first.properties.get("gfx_target_version")),
+        runtime_index=first.runtime_index if whole else None,
+        device_files=tuple(file for part in parts for file in part.device_files),
+        partitions=() if whole else tuple(parts),
+        links=_links(source, first, addresses),
+        fabric=f"{hive:016x}" if hive else None,
+    )
+
+
+def _partition(source: Source, node: Node) -> Partition:
+    unique_id, minor = node.properties.get("unique_id"), node.properties.get("drm_render_minor")
+    banks = _children(source, f"{NODES}/{node.number}/mem_banks")
+    video = [bank for bank in banks if bank.get("heap_type") in VIDEO_MEMORY_HEAPS]
+    return Partition(
+        "partition",
+        uuid=f"GPU-{unique_id:016x}" if unique_id else None,
+        memory_bytes=sum(bank.get("size_in_bytes", 0) for bank in video) or None,
+        runtime_index=node.runtime_index,
+        device_files=(f"/dev/dri/renderD{minor}",) if minor else (),
+    )
+
+
+def _target(version: int | None) -> str | None:
+    """90402 is gfx942, and 90010 is gfx90a."""
+    return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
+
+
+def _links(source: Source, node: Node, addresses: Mapping[int, str]) -> tuple[Interconnect, ...]:
+    links = _children(source, f"{NODES}/{node.number}/io_links")
+    ends = [link.get("node_to", -1) for link in links if link.get("type") == XGMI_LINK]
+    peers = {addresses[end] for end in ends if end in addresses} - {node.address}
+    return tuple(
+        Interconnect("XGMI", "accelerator", peer, 1) for peer in sorted(peers, key=pci.order)
+    )
