@@ -66,6 +66,10 @@ class Member(Struct, frozen=True):
     """When the state last changed, in seconds since the epoch."""
     drained: str | None = None
     """The operator's reason, while the node is drained."""
+    heartbeat: bool = False
+    """Whether `serve` keeps the state true. A member that `up` registered is always up."""
+    job_size: int | None = None
+    """How many tasks its settings say that the job has."""
 
     @property
     def reasons(self) -> tuple[Reason, ...]:
@@ -77,9 +81,23 @@ class Member(Struct, frozen=True):
         return self.state == "up" and not self.reasons
 
 
+class BadRecord(Struct, frozen=True):
+    """A record that was left out of the membership, because it cannot be trusted."""
+
+    key: str
+    problem: str
+    job: str | None = None
+    task: int | None = None
+    """With `job`: what the record says it holds, where that much can be read."""
+
+    def __str__(self) -> str:
+        return f"the record at {self.key} {self.problem}"
+
+
 class Membership(Struct, frozen=True):
     cluster: str
     generation: int
     """Changes when a task is taken, given up or moved to another address."""
     members: tuple[Member, ...]
     """In order of job, then task."""
+    bad_records: tuple[BadRecord, ...] = ()

@@ -1,11 +1,73 @@
-"""The [node] and [registry] sections."""
+"""The [node] and [registry] sections, and the names, addresses and URLs that they hold."""
 
+import ipaddress
 import re
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
 from msgspec import Meta
 
-from nodeagent.settings.section import AbsolutePath, Clean, Seconds, Section
+from nodeagent.settings.section import AbsolutePath, Clean, Seconds, Section, absolute_path
+
+DEFAULT_PORT = 2222
+ETCD_PORT = 2379
+MAX_PORT = 65535
+MAX_ENDPOINTS = 32
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> Self:
+        match = re.fullmatch(r"(?:\[([^\]]*:[^\]]*)\]|([^:\[\]/]*))(?::([^:/]*))?", text.strip())
+        if not match:
+            raise ValueError("an address is HOST:PORT, with an IPv6 host in brackets: [::1]:2222")
+        bracketed, plain, port = match.groups()
+        if port is None:
+            port = str(default_port)
+        if not re.fullmatch(r"[0-9]{1,5}", port) or not 1 <= int(port) <= MAX_PORT:
+            raise ValueError(f"a port is a number from 1 to {MAX_PORT}")
+        return cls(_host((bracketed or plain).lower()), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _host(text: str) -> str:
+    if ":" in text or re.fullmatch(r"[0-9.]+", text):
+        address = ipaddress.ip_address(text)
+        if address.is_unspecified or address.is_multicast or "%" in text:
+            raise ValueError(f"other machines cannot connect to {text}; name one host")
+        return str(getattr(address, "ipv4_mapped", None) or address)
+    if len(text) > 253 or not re.fullmatch(r"([a-z0-9_][a-z0-9_-]{0,62}(\.|\Z))+", text):
+        raise ValueError("a host is an IP address or a DNS name")
+    return text
+
+
+class RegistryUrl(NamedTuple):
+    scheme: str
+    path: str = ""
+    endpoints: tuple[Address, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, _, rest = text.strip().partition("://")
+        scheme = scheme.lower()
+        if scheme == "sqlite" and rest.startswith("/") and not rest.endswith("/"):
+            return cls(scheme, path=absolute_path(rest))
+        if scheme not in ("etcd", "etcds"):
+            raise ValueError("a registry is sqlite:///PATH, etcd://HOST:PORT,... or etcds://...")
+        if "@" in rest:
+            raise ValueError("a login goes in registry.user and registry.password_file")
+        parts = [part.strip().removeprefix(f"{scheme}://").rstrip("/") for part in rest.split(",")]
+        endpoints = dict.fromkeys(Address.parse(part, ETCD_PORT) for part in parts if part)
+        if not 1 <= len(endpoints) <= MAX_ENDPOINTS:
+            raise ValueError(f"an etcd URL names from 1 to {MAX_ENDPOINTS} endpoints")
+        return cls(scheme, endpoints=tuple(endpoints))
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}{','.join(map(str, self.endpoints))}"
 
 
 def job_name(text: str) -> str:
@@ -15,16 +77,62 @@ def job_name(text: str) -> str:
     return text
 
 
+def simple_name(text: str) -> str:
+    """A node's or a cluster's name. Like a host name, it has no letter case."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,252}", text.strip()):
+        raise ValueError(
+            "a name is up to 253 letters, digits, dots, dashes or underscores, "
+            "and starts with neither a dot nor a dash"
+        )
+    return text.strip().lower()
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _address(text: str) -> str:
+    return str(Address.parse(text))
+
+
+def _registry_url(text: str) -> str:
+    return str(RegistryUrl.parse(text))
+
+
 class NodeSettings(Section, frozen=True):
-    name: str | None = None
+    name: Annotated[str, Clean(simple_name)] | None = None
     job: Annotated[str, Clean(job_name)] = "worker"
     task: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
-    address: str | None = None
+    address: Annotated[str, Clean(_address)] | None = None
+    job_size: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    takeover_after: Seconds = 300
+    drain_reason: Annotated[str, Meta(min_length=1, max_length=1000), Clean(one_line)] = (
+        "drained by an operator"
+    )
     state_dir: AbsolutePath = "/var/lib/nodeagent"
+
+    def __post_init__(self) -> None:
+        if self.job_size and self.task and self.task >= self.job_size:
+            raise ValueError(f"a job of size {self.job_size} has no task {self.task}")
 
 
 class RegistrySettings(Section, frozen=True):
-    url: str | None = None
-    cluster: str = "default"
-    ttl: Seconds = 15
+    url: Annotated[str, Clean(_registry_url)] | None = None
+    cluster: Annotated[str, Clean(simple_name)] = "default"
+    prefix: AbsolutePath = "/nodeagent"
+    ttl: Annotated[float, Meta(ge=1, le=3600)] = 15
     timeout: Seconds = 10
+    wait_timeout: Annotated[float, Meta(ge=0, le=365 * 24 * 3600)] = 600
+    ca_file: AbsolutePath | None = None
+    cert_file: AbsolutePath | None = None
+    key_file: AbsolutePath | None = None
+    user: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    password_file: AbsolutePath | None = None
+
+    def __post_init__(self) -> None:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if self.password_file and not self.user:
+            raise ValueError("password_file needs user")
+        if (self.ca_file or self.cert_file) and (self.url or "").startswith("etcd://"):
+            raise ValueError("certificates are set, but etcd:// is not encrypted; use etcds://")

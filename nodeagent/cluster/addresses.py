@@ -1,0 +1,49 @@
+"""Chooses a node's address, and keeps loopback out of a cluster that spans hosts."""
+
+import random
+
+from nodeagent.cluster.errors import ConflictError
+from nodeagent.cluster.identity import foreign_hosts, is_loopback, registry_endpoints
+from nodeagent.cluster.registry import Registry, text_of
+from nodeagent.cluster.store import Page, Read
+from nodeagent.settings import Settings
+from nodeagent.settings.cluster import DEFAULT_PORT, MAX_PORT, Address
+
+
+def free_port(claims: Page, node: str, preferred: int | None, attempt: int) -> int:
+    """The lowest that no other node of the host has, or after lost races one of the lowest."""
+    taken = {
+        claim.key.rpartition("/")[2] for claim in claims.entries if claim.value != node.encode()
+    }
+    if preferred and str(preferred) not in taken:
+        return preferred
+    choices = min(4**attempt, 1024)
+    ports = range(DEFAULT_PORT, min(DEFAULT_PORT + len(taken) + choices, MAX_PORT + 1))
+    return random.choice([port for port in ports if str(port) not in taken][:choices])
+
+
+def check_reachable(
+    registry: Registry, settings: Settings, node: str, address: Address, loopback_claims: Page
+) -> None:
+    """Members with loopback addresses must share a machine with etcd and all other members."""
+    etcd_hosts = [endpoint.host for endpoint in registry_endpoints(settings)]
+    if not etcd_hosts:
+        return
+    if is_loopback(address.host):
+        read = Read(registry.keys.addresses(loopback=False), prefix=True)
+        (claims,) = registry.store.transact([read]).pages
+        peers = [c.key.split("/")[-2] for c in claims.entries if c.value != node.encode()]
+        if elsewhere := foreign_hosts(etcd_hosts + peers):
+            raise ConflictError(
+                f"{address} is a loopback address, and cluster {registry.cluster} "
+                f"spans other hosts, such as {elsewhere[0]}",
+                hint="Give this node an --address that they can reach.",
+            )
+        return
+    others = loopback_claims.total - (text_of(loopback_claims) == node)
+    if others and foreign_hosts([*etcd_hosts, address.host]):
+        raise ConflictError(
+            f"cluster {registry.cluster} cannot span hosts, because some members have "
+            f"loopback addresses, such as {text_of(loopback_claims)}",
+            hint="Give those an --address that other hosts can reach, or evict them.",
+        )

@@ -1,0 +1,86 @@
+"""What a registry backend provides: ordered keys, transactions, leases and a way to follow."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+ABSENT = 0
+"""The revision of a key that does not exist."""
+
+
+class Entry(NamedTuple):
+    key: str
+    value: bytes
+    revision: int
+    """Orders all writes to the store."""
+    version: int
+    """How often this key was written since it was created."""
+    lease: int
+
+
+class Read(NamedTuple):
+    key: str
+    prefix: bool = False
+    limit: int | None = None
+
+
+class Page(NamedTuple):
+    entries: tuple[Entry, ...]
+    """In key order."""
+    total: int
+    """How many there would be with no limit."""
+
+    @property
+    def first(self) -> Entry | None:
+        return self.entries[0] if self.entries else None
+
+    @property
+    def revision(self) -> int:
+        return self.entries[0].revision if self.entries else ABSENT
+
+
+class Write(NamedTuple):
+    key: str
+    value: bytes | None
+    """None deletes the key."""
+    lease: int = 0
+    """The key is deleted when this lease lapses."""
+
+
+class Reply(NamedTuple):
+    committed: bool
+    pages: tuple[Page, ...]
+
+
+def new_lease() -> int:
+    """The caller chooses a lease's id, so that asking for it twice does no harm."""
+    return secrets.randbits(62) + 1
+
+
+class Store(Protocol):
+    """Every call ends within `registry.timeout`, or raises UnavailableError."""
+
+    def transact(
+        self,
+        reads: Sequence[Read] = (),
+        writes: Sequence[Write] = (),
+        expect: Mapping[str, int] | None = None,
+    ) -> Reply:
+        """In one step: write if each key is at its expected revision, and then read.
+
+        When a reply is lost the step is repeated, so "not committed" can mean "already done".
+        """
+
+    def grant(self, lease: int, ttl: float) -> None:
+        """Start the lease with this id, or renew it if it exists."""
+
+    def renew(self, lease: int) -> bool:
+        """Give a lease its full time again. False if it has lapsed."""
+
+    def age(self, lease: int) -> float | None:
+        """Seconds since the lease was renewed, and never more. None if it has lapsed."""
+
+    def follow(self, prefix: str, deadline: float) -> Iterator[Mapping[str, Entry]]:
+        """The keys under a prefix: now, and after changes until this `time.monotonic()`."""
+
+    def close(self) -> None: ...
