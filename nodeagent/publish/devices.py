@@ -44,3 +44,15 @@ def find_devices(membership: Membership, pattern: DeviceName) -> Iterator[NamedD
     for member in membership.members:
         if member.state == "up":
             yield from (found for found in named_devices(member) if found.name.matches(pattern))
+
+
+def why_none(membership: Membership, pattern: DeviceName) -> str:
+    """What to tell someone whose pattern matched nothing."""
+    if not membership.members:
+        return f"Cluster {membership.cluster} has no members. `nodeagent up` joins it."
+    everything = [named for member in membership.members for named in named_devices(member)]
+    if any(named.name.matches(pattern) for named in everything):
+        return "Only members that are down have such a device. See `nodeagent nodes`."
+    jobs = ", ".join(dict.fromkeys(member.job for member in membership.members))
+    types = ", ".join(dict.fromkeys(named.device.type for named in everything))
+    return f"The jobs are {jobs}, and the device types are {types}. Letter case matters."

@@ -1,0 +1,109 @@
+"""`nodeagent env` and `nodeagent exec`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from nodeagent.cli import output
+from nodeagent.cli.job_io import blaming, warn, write_raw
+from nodeagent.cli.options import (
+    ClusterOption,
+    ConfigOption,
+    JsonOption,
+    NodeOption,
+    RegistryOption,
+    cluster_flags,
+    load_settings,
+)
+from nodeagent.cli.wait import TimeoutOption, wait_with_progress
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.identity import node_name
+from nodeagent.cluster.wait import parse_counts
+from nodeagent.publish import handover
+from nodeagent.publish.environment import job_environment, shell_script, systemd_file
+from nodeagent.publish.frameworks import Launch
+from nodeagent.publish.task_view import TaskView, task_view
+from nodeagent.settings import Settings
+
+FrameworkArgument = Annotated[
+    Literal["tensorflow", "jax", "torch"],
+    Argument(metavar="FRAMEWORK", case_sensitive=False, help="tensorflow, jax or torch."),
+]
+WaitOption = Annotated[
+    list[str] | None,
+    Option("--wait", metavar="JOB=COUNT", help="First wait until these are ready. Repeatable."),
+]
+
+
+def env(
+    framework: FrameworkArgument,
+    form: Annotated[
+        Literal["shell", "systemd", "json"],
+        Option("--format", case_sensitive=False, help="For eval, EnvironmentFile= or a program."),
+    ] = "shell",
+    wait: WaitOption = None,
+    timeout: TimeoutOption = None,
+    node: NodeOption = None,
+    cluster: ClusterOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Print the environment in which a program of this framework finds its cluster."""
+    flags = cluster_flags(node, cluster, registry) | {"registry.wait_timeout": timeout}
+    view, launch = _prepare(framework, load_settings(config, flags), wait, config)
+    if as_json or form == "json":
+        output.print_json(
+            framework=framework,
+            generation=view.membership.generation,
+            env={name: value for name, value in launch.variables.items() if value is not None},
+            unset=[name for name, value in launch.variables.items() if value is None],
+            warnings=launch.warnings,
+        )
+    else:
+        render = shell_script if form == "shell" else systemd_file
+        write_raw(os.fsencode(render(launch.variables)))
+
+
+def exec(
+    framework: FrameworkArgument,
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+    ],
+    wait: WaitOption = None,
+    timeout: TimeoutOption = None,
+    check_port: Annotated[
+        bool | None, Option(help="Refuse to start if the task's port is taken. Default: yes.")
+    ] = None,
+    node: NodeOption = None,
+    cluster: ClusterOption = None,
+    registry: RegistryOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Become COMMAND, in the environment that `env` prints."""
+    flags = {"registry.wait_timeout": timeout, "frameworks.check_port": check_port}
+    settings = load_settings(config, cluster_flags(node, cluster, registry) | flags)
+    view, launch = _prepare(framework, settings, wait, config)
+    if launch.listens and settings.frameworks.check_port:
+        handover.check_port(view.me)
+    handover.become(command, launch.variables)
+
+
+def _prepare(
+    framework: str, settings: Settings, wait: list[str] | None, config: Path | None
+) -> tuple[TaskView, Launch]:
+    counts = wait or settings.frameworks.wait
+    with blaming("--wait" if wait else "frameworks.wait"):
+        wanted = parse_counts(counts) if counts else None
+    with open_registry(settings) as registry:
+        if wanted:
+            membership = wait_with_progress(registry, wanted, settings.registry.wait_timeout)
+        else:
+            membership = registry.membership()
+        view = task_view(registry, membership, node_name(settings))
+    launch = job_environment(framework, view, settings, config, os.environ)
+    launch = launch._replace(warnings=(*launch.warnings, *view.surplus(wanted or {})))
+    warn(launch.warnings)
+    return view, launch
