@@ -1,0 +1,51 @@
+"""`nodeagent publish`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nodeagent.accelerators.scan import scan_accelerators
+from nodeagent.cli import output
+from nodeagent.cli.options import (
+    ClusterOption,
+    ConfigOption,
+    JsonOption,
+    NodeOption,
+    RegistryOption,
+    cluster_flags,
+    load_settings,
+)
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.identity import node_name
+from nodeagent.publish.schedulers import prepare
+from nodeagent.settings.publish import Target
+
+
+def publish(
+    target: Annotated[
+        Target, Argument(metavar="TARGET", case_sensitive=False, help="nfd, kubernetes or slurm.")
+    ],
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print what would be published, and change nothing.")
+    ] = False,
+    node: NodeOption = None,
+    cluster: ClusterOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Tell a scheduler what this node has, once. `serve` keeps publish.targets current."""
+    settings = load_settings(config, cluster_flags(node, cluster, registry))
+    inventory = scan_accelerators(settings.accelerators)
+    with open_registry(settings) as members:
+        destination, content, send = prepare(
+            target, lambda: members.member(node_name(settings)), inventory, settings
+        )
+    if not dry_run:
+        send()
+    if as_json:
+        output.print_json(target=target, destination=destination, content=content)
+    elif dry_run:
+        print(content, end="")
+    else:
+        output.show(f"Published to {destination}.")

@@ -1,0 +1,64 @@
+"""What nodeagent says on its Kubernetes Node. `kubernetes_api` sends it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nodeagent.accelerators.inventory import Inventory
+from nodeagent.cluster.record import Member, Reason
+from nodeagent.errors import SettingsError
+from nodeagent.publish.devices import named_devices
+from nodeagent.publish.labels import accelerators_by_type
+from nodeagent.settings.publish import PublishSettings, dns_name
+
+CONDITION = "NodeAgentHealthy"
+MAX_MESSAGE_LENGTH = 2048
+
+
+def node_object(
+    member: Member, inventory: Inventory, labels: Mapping[str, str], settings: PublishSettings
+) -> dict[str, Any]:
+    """Only the fields that are ours, for a server-side apply."""
+    domain = settings.domain
+    annotations = {
+        f"{domain}/address": member.address,
+        f"{domain}/devices": ",".join(str(found.name) for found in named_devices(member)),
+    }
+    capacity = {
+        f"{domain}/{name}": str(len(devices))
+        for name, devices in accelerators_by_type(member, inventory).items()
+    }
+    name = settings.kubernetes_node or _node_name(member)
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "status": {"capacity": capacity, "conditions": [_condition(member, inventory)]},
+    }
+
+
+def _node_name(member: Member) -> str:
+    try:
+        return dns_name(member.node)
+    except ValueError as error:
+        raise SettingsError(
+            f"no Node can be called {member.node!r}: {error}", hint="Set publish.kubernetes_node."
+        ) from error
+
+
+def _condition(member: Member, inventory: Inventory) -> dict[str, str]:
+    if member.state == "down":
+        status, reason, message = "Unknown", "AgentStopped", "nodeagent is not running"
+    elif faults := [*_accelerator_faults(inventory), *member.advertisement.reasons]:
+        status, reason = "False", faults[0].code.title().replace("_", "")
+        message = "; ".join(fault.message for fault in faults)[:MAX_MESSAGE_LENGTH]
+    else:
+        status, reason, message = "True", "Healthy", "no accelerator or local SSD has a fault"
+    return {"type": CONDITION, "status": status, "reason": reason, "message": message}
+
+
+def _accelerator_faults(inventory: Inventory) -> Iterator[Reason]:
+    """A node that lost one GPU of eight is still ready, but someone should know."""
+    for each in inventory.accelerators:
+        if each.health == "unhealthy":
+            message = f"{each.type} {each.pci_address}: {each.reasons[0].message}"
+            yield Reason("accelerator_unhealthy", message)

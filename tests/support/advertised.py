@@ -1,0 +1,33 @@
+"""Made-up accelerators, and the member that advertises them, for the schedulers' tests."""
+
+import msgspec
+
+from nodeagent.accelerators.inventory import Accelerator, Finding, Inventory
+from nodeagent.accelerators.offer import offer
+from nodeagent.cluster.record import Advertisement, Device, Member
+from nodeagent.settings.accelerators import AcceleratorSettings
+
+FELL_OFF = Finding("unhealthy", "xid_79", "fell off the bus")
+
+
+def gpu(number, **fields):
+    usual = {
+        "type": "GPU",
+        "vendor": "nvidia",
+        "model": "NVIDIA H100 80GB HBM3",
+        "pci_address": f"0000:{number + 1:02x}:00.0",
+        "memory_bytes": 80 * 2**30,
+        "compute_capability": "9.0",
+        "runtime_index": number,
+        "device_files": (f"/dev/nvidia{number}",),
+    }
+    return Accelerator(**usual | fields)
+
+
+def advertised(*accelerators, node="node-a", reasons=(), disks=(), **fields):
+    """The member and the inventory of a node with these accelerators."""
+    inventory = Inventory(accelerators)
+    offered = offer(inventory, AcceleratorSettings(), {}).devices
+    devices = Device("CPU", 0), *msgspec.convert(offered, list[Device], from_attributes=True)
+    advertisement = Advertisement(devices=devices, disks=disks, reasons=reasons)
+    return Member(node, "worker", 3, "10.0.0.5:2222", advertisement, **fields), inventory
