@@ -1,7 +1,9 @@
 """Tells systemd how the service is doing, as sd_notify(3) describes."""
 
+import math
 import os
 import socket
+import time
 
 import structlog
 
@@ -10,6 +12,7 @@ from nodeagent.log import printable
 log = structlog.get_logger()
 
 SEND_TIMEOUT = 1
+PINGS_PER_TIMEOUT = 4
 
 
 class Notifier:
@@ -21,18 +24,24 @@ class Notifier:
         microseconds = os.environ.pop("WATCHDOG_USEC", "")
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._address = "\0" + address[1:] if address.startswith("@") else address
-        self.watchdog_seconds = (
-            int(microseconds) / 1e6 if watched and microseconds.isdecimal() else None
-        )
+        self._announced = False
+        self._next_ping = 0.0
+        timeout = int(microseconds) / 1e6 if watched and microseconds.isdecimal() else 0
+        self.ping_interval = timeout / PINGS_PER_TIMEOUT or math.inf
 
     def ready(self) -> None:
-        self._send("READY=1")
+        if not self._announced:
+            self._announced = True
+            self._send("READY=1")
 
     def status(self, text: str) -> None:
         self._send(f"STATUS={printable(text)}")
 
     def alive(self) -> None:
-        self._send("WATCHDOG=1")
+        """Call it at least every `ping_interval`, for as long as all is well."""
+        if self.ping_interval < math.inf and time.monotonic() >= self._next_ping:
+            self._next_ping = time.monotonic() + self.ping_interval
+            self._send("WATCHDOG=1")
 
     def stopping(self) -> None:
         self._send("STOPPING=1")

@@ -1,0 +1,231 @@
+"""`serve`: keeps what the node advertises true.
+
+Whatever can be slow runs in a worker, which posts its result to the event loop. Only the loop
+changes what the daemon knows, so there are no locks.
+"""
+
+import signal
+from contextlib import ExitStack
+from functools import partial
+
+import structlog
+from msgspec.structs import replace
+
+from nodeagent.accelerators.inventory import Inventory
+from nodeagent.accelerators.scan import scan_accelerators
+from nodeagent.accelerators.watch import FaultWatch
+from nodeagent.agent.describe import describe, describe_node
+from nodeagent.agent.events import ACCELERATOR_SUBSYSTEMS, STORAGE_SUBSYSTEMS, EventLoop
+from nodeagent.agent.knowledge import Knowledge, log_changes
+from nodeagent.agent.notify import Notifier
+from nodeagent.agent.publishers import Publishers
+from nodeagent.agent.readiness import seconds_to_ready
+from nodeagent.agent.worker import Worker
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.errors import ConflictError, NotMemberError
+from nodeagent.cluster.heartbeat import BEATS_PER_TTL, Heartbeat
+from nodeagent.cluster.identity import node_name
+from nodeagent.cluster.record import Member
+from nodeagent.cluster.registry import Registry
+from nodeagent.disks.status import PLACEMENTS_FILE, Storage, storage_status
+from nodeagent.errors import NodeAgentError, UnavailableError
+from nodeagent.settings import Settings
+
+log = structlog.get_logger()
+
+TICK_SECONDS = 0.5
+# A filesystem that turns read-only after an error raises no event.
+STORAGE_PERIOD_SECONDS = 5
+# For work that has no deadline of its own, such as reading sysfs.
+SLACK_SECONDS = 5
+REQUESTS_PER_BEAT = 6
+
+
+def serve(settings: Settings) -> None:
+    """Return on SIGTERM or SIGINT. Raise if the node can never hold the task that it asks for."""
+    notifier = Notifier()
+    # A request that hangs must leave time for another before the lease lapses.
+    ttl = settings.registry.ttl
+    timeout = min(settings.registry.timeout, ttl - ttl / BEATS_PER_TTL)
+    settings = replace(settings, registry=replace(settings.registry, timeout=timeout))
+    with ExitStack() as stack:
+        registry = stack.enter_context(open_registry(settings))
+        faults = stack.enter_context(FaultWatch(settings.accelerators))
+        daemon = Daemon(settings, registry, faults, notifier)
+        if settings.service.metrics:
+            from nodeagent.agent.metrics import exporting  # prometheus_client costs memory.
+
+            stack.enter_context(exporting(daemon, registry, settings))
+        daemon.run()
+
+
+class Daemon:
+    def __init__(
+        self, settings: Settings, registry: Registry, faults: FaultWatch, notifier: Notifier
+    ) -> None:
+        self._settings = settings
+        self._faults = faults
+        self._notifier = notifier
+        self._heartbeat = Heartbeat(registry, settings)
+        self._publishers = Publishers(settings)
+        self._has_joined = False
+        self._stopping = False
+        self._hung: set[Worker] = set()
+        self._scanner = Worker(
+            "accelerators",
+            self._scan_accelerators,
+            period=settings.service.rescan_interval,
+            patience=settings.accelerators.timeout + SLACK_SECONDS,
+            settle=True,
+        )
+        self._storage = Worker(
+            "storage",
+            self._look_at_storage,
+            period=min(STORAGE_PERIOD_SECONDS, settings.service.rescan_interval),
+            patience=SLACK_SECONDS,
+            settle=True,
+        )
+        self.beater = Worker(
+            "registry",
+            self._beat,
+            period=self._heartbeat.interval,
+            patience=settings.registry.ttl + REQUESTS_PER_BEAT * settings.registry.timeout,
+        )
+        self._vital = (self._scanner, self._storage, self.beater)
+        self.workers = (*self._vital, *self._publishers.workers)
+        # Listening starts before the first scan, so that no change falls between the two.
+        self._loop = self._listen()
+        self.knowledge = Knowledge(describe_node(settings))
+        self.seconds_to_ready: float | None = None
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._loop.post(self._ask_to_stop))
+        signal.signal(signal.SIGHUP, lambda *_: self._loop.post(self._rescan))
+        log_changes(None, self.knowledge)
+        self._notifier.status(self.knowledge.summary)
+        self._on_inventory(self.knowledge.description.inventory)
+        for worker in self.workers:
+            worker.start()
+        self.beater.poke()
+        tick = min(TICK_SECONDS, self._notifier.ping_interval)
+        try:
+            while not self._stopping:
+                self._loop.wait(tick)
+                self._check_pulse()
+        finally:
+            self._shut_down()
+
+    def _listen(self) -> EventLoop:
+        loop = EventLoop()
+        loop.on_devices(ACCELERATOR_SUBSYSTEMS, self._scanner.poke)
+        loop.on_readable(self._faults.fileno(), self._on_fault)
+        loop.on_devices(STORAGE_SUBSYSTEMS, self._storage.poke)
+        loop.on_mounts(self._storage.poke)
+        loop.on_rewritten(PLACEMENTS_FILE, self._storage.poke)
+        return loop
+
+    # The workers' jobs.
+
+    def _scan_accelerators(self) -> None:
+        inventory = scan_accelerators(self._settings.accelerators)
+        self._loop.post(partial(self._on_inventory, inventory))
+
+    def _look_at_storage(self) -> None:
+        self._loop.post(partial(self._on_storage, storage_status()))
+
+    def _beat(self) -> None:
+        try:
+            member = self._heartbeat.beat(self.knowledge.description.advertisement)
+        except NotMemberError as error:
+            self._loop.post(partial(self._on_task_lost, error))
+        except NodeAgentError as error:
+            passing = self._has_joined or isinstance(error, UnavailableError)
+            if isinstance(error, ConflictError) or not passing:
+                self.beater.stop()
+                self._loop.post(partial(_raise, error))
+                return
+            self._loop.post(partial(self._on_beat, self.knowledge.registered, error.message))
+            raise
+        else:
+            self._has_joined = True
+            self._loop.post(partial(self._on_beat, member))
+
+    # What the loop does.
+
+    def _on_fault(self) -> None:
+        if self._faults.read():
+            self._scanner.poke()
+
+    def _rescan(self) -> None:
+        self._scanner.poke()
+        self._storage.poke()
+
+    def _on_inventory(self, inventory: Inventory) -> None:
+        if self._faults.follow(inventory):
+            self._scanner.poke()
+        self._redescribe(inventory, self.knowledge.description.storage)
+
+    def _on_storage(self, storage: Storage) -> None:
+        self._redescribe(self.knowledge.description.inventory, storage)
+
+    def _redescribe(self, inventory: Inventory, storage: Storage) -> None:
+        known = self.knowledge.description
+        if (inventory, storage) != (known.inventory, known.storage):
+            description = describe(inventory, storage, self._settings)
+            self._learn(replace(self.knowledge, description=description))
+            if description.advertisement != known.advertisement:
+                self.beater.poke()
+
+    def _on_beat(self, member: Member | None, trouble: str | None = None) -> None:
+        self._learn(replace(self.knowledge, registered=member, trouble=trouble))
+        # Units ordered after this one wait for the first try at joining, but not for a registry.
+        self._notifier.ready()
+
+    def _on_task_lost(self, error: NotMemberError) -> None:
+        """Exiting would have systemd start a daemon that joins again, undoing `leave`."""
+        if self.knowledge.registered:
+            log.error("lost the task", reason=error.message, hint=error.hint)
+        self._on_beat(None, error.message)
+
+    def _learn(self, now: Knowledge) -> None:
+        before = self.knowledge
+        if now == before:
+            return
+        if self.seconds_to_ready is None and now.member and now.member.ready:
+            self.seconds_to_ready = seconds_to_ready(node_name(self._settings))
+        self.knowledge = now
+        log_changes(before, now)
+        self._notifier.status(now.summary)
+        self._publishers.update(now.member, now.description.inventory)
+
+    def _check_pulse(self) -> None:
+        """A hung scan or heartbeat is left to systemd's watchdog. A hung publisher is not."""
+        hung = {worker for worker in self.workers if worker.hung}
+        for worker in hung - self._hung:
+            log.error("not responding", part=worker.name)
+        self._hung = hung
+        if hung.isdisjoint(self._vital):
+            self._notifier.alive()
+
+    def _ask_to_stop(self) -> None:
+        self._stopping = True
+
+    def _shut_down(self) -> None:
+        self._notifier.stopping()
+        for worker in self._vital:
+            worker.stop()
+        self._publishers.stop()
+        try:
+            self._heartbeat.stop()
+        except NodeAgentError as error:
+            if self.knowledge.registered:
+                log.warning("the node will show as up until its lease lapses", error=error.message)
+        else:
+            if member := self.knowledge.registered:
+                log.info("stopped, keeping the task", job=member.job, task=member.task)
+        self._publishers.join()
+
+
+def _raise(error: NodeAgentError) -> None:
+    raise error

@@ -1,0 +1,42 @@
+"""Turns the scans of a node into what it advertises."""
+
+import os
+
+import msgspec
+
+from nodeagent.accelerators.inventory import Inventory
+from nodeagent.accelerators.offer import Offer, offer
+from nodeagent.accelerators.scan import scan_accelerators
+from nodeagent.cluster.record import Advertisement, Device
+from nodeagent.disks.status import Storage, storage_status
+from nodeagent.publish.devices import with_xla_devices
+from nodeagent.settings import Settings
+
+CPU = Device("CPU", 0)
+
+
+class Description(msgspec.Struct, frozen=True):
+    """An advertisement, with the scans behind it. Those also hold what is not advertised."""
+
+    inventory: Inventory
+    offer: Offer
+    storage: Storage
+    advertisement: Advertisement
+
+
+def describe_node(settings: Settings) -> Description:
+    return describe(scan_accelerators(settings.accelerators), storage_status(), settings)
+
+
+def describe(inventory: Inventory, storage: Storage, settings: Settings) -> Description:
+    offered = offer(inventory, settings.accelerators, os.environ)
+    accelerators = msgspec.convert(offered.devices, list[Device], from_attributes=True)
+    facts = {
+        "devices": with_xla_devices([CPU, *accelerators], settings.frameworks),
+        "disks": storage.disks,
+        "scratch_dirs": storage.scratch_dirs,
+        "mask": offered.mask,
+        "reasons": (*storage.reasons, *offered.reasons),
+    }
+    advertisement = msgspec.convert(facts, Advertisement, from_attributes=True)
+    return Description(inventory, offered, storage, advertisement)

@@ -1,0 +1,64 @@
+"""Keeps each scheduler told, on a thread of its own."""
+
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from nodeagent.accelerators.inventory import Inventory
+from nodeagent.agent.worker import Worker
+from nodeagent.cluster.record import Member
+from nodeagent.publish.schedulers import publish
+from nodeagent.settings import Settings
+from nodeagent.settings.publish import Target
+
+FAREWELL_SECONDS = 3
+# Connecting, reading the Node and patching it each have the timeout.
+TIMEOUTS_PER_RUN = 3
+
+
+class Publishers:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._news: tuple[Member, Inventory] | None = None
+        self._farewell_owed: set[Target] = set()
+        self.workers = [
+            Worker(
+                target,
+                partial(self._publish, target),
+                period=settings.publish.refresh_seconds,
+                patience=TIMEOUTS_PER_RUN * settings.publish.kubernetes_timeout,
+            )
+            for target in settings.publish.targets
+        ]
+
+    def update(self, member: Member | None, inventory: Inventory) -> None:
+        """With no member, what was published is marked down, and then left to expire."""
+        if member is None and self._news:
+            member = replace(self._news[0], state="down")
+        if member and (member, inventory) != self._news:
+            self._news = member, inventory
+            for worker in self.workers:
+                worker.poke()
+
+    def stop(self) -> None:
+        if self._news:
+            self.update(None, self._news[1])
+        for worker in self.workers:
+            worker.stop(last_run=True)
+
+    def join(self) -> None:
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        for worker in self.workers:
+            worker.join(deadline)
+
+    def _publish(self, target: Target) -> None:
+        if (news := self._news) is None:
+            return
+        member, inventory = news
+        if member.state == "up":
+            self._farewell_owed.add(target)
+        if target in self._farewell_owed:
+            publish(target, member, inventory, self._settings)
+        if member.state == "down":
+            self._farewell_owed.discard(target)

@@ -1,0 +1,52 @@
+"""The main job, once: mount the local SSDs, find the accelerators, join and advertise."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from nodeagent.accelerators.scan import scan_accelerators
+from nodeagent.agent.describe import Description, describe
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.join import check_join, join
+from nodeagent.cluster.record import Member
+from nodeagent.cluster.registry import Registry
+from nodeagent.disks.provision import Report
+from nodeagent.disks.status import storage_status
+from nodeagent.errors import NodeAgentError, UnavailableError
+from nodeagent.settings import Settings
+
+
+class Arrival(NamedTuple):
+    report: Report | None
+    """None if disks are switched off."""
+    description: Description
+    member: Member | None
+    """None if the node could not join."""
+    failure: NodeAgentError | None
+    """What to raise once the rest has been shown."""
+
+
+def bring_up(settings: Settings, mount_ssds: Callable[[Settings], Report]) -> Arrival:
+    """A request that cannot work is refused first. An absent registry does not hold up storage."""
+    with open_registry(settings) as registry:
+        obstacle = _passing_obstacle(registry, settings)
+        # A GPU driver can take as long to wake as the disks take to format.
+        with ThreadPoolExecutor(max_workers=1) as background:
+            scan = background.submit(scan_accelerators, settings.accelerators)
+            report = mount_ssds(settings) if settings.disks.enabled else None
+        description = describe(scan.result(), storage_status(), settings)
+        if obstacle:
+            return Arrival(report, description, None, obstacle)
+        try:
+            member = join(registry, settings, description.advertisement)
+        except NodeAgentError as error:
+            return Arrival(report, description, None, error)
+    return Arrival(report, description, member, report.failure if report else None)
+
+
+def _passing_obstacle(registry: Registry, settings: Settings) -> UnavailableError | None:
+    try:
+        check_join(registry, settings)
+    except UnavailableError as error:
+        return error
+    return None
