@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
-from nodeagent.accelerators.scan import scan_accelerators
+from nodeagent.agent.describe import describe_node
 from nodeagent.cli import output
 from nodeagent.cli.options import (
     ClusterOption,
@@ -17,6 +18,7 @@ from nodeagent.cli.options import (
 )
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
+from nodeagent.cluster.record import Member
 from nodeagent.publish.schedulers import prepare
 from nodeagent.settings.publish import Target
 
@@ -36,11 +38,13 @@ def publish(
 ) -> None:
     """Tell a scheduler what this node has, once. `serve` keeps publish.targets current."""
     settings = load_settings(config, cluster_flags(node, cluster, registry))
-    inventory = scan_accelerators(settings.accelerators)
-    with open_registry(settings) as members:
-        destination, content, send = prepare(
-            target, lambda: members.member(node_name(settings)), inventory, settings
-        )
+    found = describe_node(settings)
+
+    def member_as_it_is_now() -> Member:
+        with open_registry(settings) as members:
+            return replace(members.member(node_name(settings)), advertisement=found.advertisement)
+
+    destination, content, send = prepare(target, member_as_it_is_now, found.inventory, settings)
     if not dry_run:
         send()
     if as_json:

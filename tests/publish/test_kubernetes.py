@@ -10,6 +10,7 @@ from nodeagent.settings import Settings
 from nodeagent.settings.publish import PublishSettings
 from tests.support.advertised import FELL_OFF, advertised, gpu
 from tests.support.kubernetes import Kubernetes
+from tests.support.network import entered
 from tests.support.sandbox import Sandbox
 
 pytestmark = pytest.mark.kubernetes
@@ -38,7 +39,7 @@ def node(api):
 
 def send(api, what, kubeconfig=None, **options):
     options = PublishSettings(kubeconfig=str(kubeconfig or api.kubeconfig()), **options)
-    with api.reachable():
+    with entered(api.sandbox):
         publish("kubernetes", *what, Settings(publish=options))
 
 

@@ -8,6 +8,7 @@ from nodeagent import config
 from nodeagent.errors import NodeAgentError, SettingsError
 from nodeagent.publish.schedulers import publish
 from tests.support.advertised import advertised, gpu
+from tests.support.machines import Machine
 from tests.support.sandbox import NOBODY
 
 NFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/nodeagent"
@@ -102,3 +103,15 @@ def test_a_file_that_cannot_be_written_comes_with_its_remedy(sandbox):
     sandbox.nodeagent("publish", "slurm", user=NOBODY, status=77)
     sandbox.shell("mount -t tmpfs -o ro tmpfs /var/lib")
     assert "ReadWritePaths" in sandbox.nodeagent("publish", "slurm", status=1).stderr
+
+
+def test_the_command_publishes_the_gpus_that_work_now(sandbox, tmp_path):
+    machine = Machine(tmp_path / "machine")
+    gpus = machine.add_nvidia_gpus(2)
+    machine.install(sandbox)
+    sandbox.nodeagent("up", "--no-disks")
+    gpus[1].fall_off_the_bus()
+
+    assert "/gpu.count=1\n" in sandbox.nodeagent("publish", "nfd", "--dry-run").stdout
+    assert sandbox.nodeagent("publish", "slurm", "--dry-run").stdout.count("File=/dev/nvidia") == 1
+    machine.close_kernel_log()

@@ -1,14 +1,12 @@
 """What a guest boots from. The slow parts are built on first use and kept in .cache/guest."""
 
-import fcntl
 import functools
-import hashlib
 import shutil
 import subprocess
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
-CACHE = CHECKOUT / ".cache/guest"
+from tests.support.cache import CHECKOUT, cached
+
 FILES = Path(__file__).with_name("guest_files")
 
 SUITE = "bookworm"
@@ -19,22 +17,6 @@ ENVIRONMENT = "/usr/lib/nodeagent"
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot")
 KVM = ("-accel", "kvm", "-cpu", "host")
 EMULATION = ("-accel", "tcg", "-cpu", "qemu64,+rdrand")
-
-
-def cached(name, inputs, build):
-    """The folder that `build` fills from these bytes. One process builds while the others wait."""
-    folder = CACHE / f"{name}-{hashlib.sha256(b''.join(inputs)).hexdigest()[:12]}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            for outdated in CACHE.glob(f"{name}-*"):
-                shutil.rmtree(outdated)
-            draft = CACHE / f"{name}-draft"
-            draft.mkdir()
-            build(draft)
-            draft.rename(folder)
-    return folder
 
 
 @functools.cache
@@ -53,7 +35,7 @@ def debian():
         )
 
     recipe = [path.read_bytes() for path in sorted(FILES.iterdir()) if path.is_file()]
-    return cached("debian", [f"{SUITE} {PACKAGES} {BOOT_PACKAGES}".encode(), *recipe], build)
+    return cached("guest/debian", [f"{SUITE} {PACKAGES} {BOOT_PACKAGES}".encode(), *recipe], build)
 
 
 def _mirror():
@@ -72,7 +54,7 @@ def libraries():
         shutil.rmtree(_site_packages(folder) / "nodeagent")
 
     inputs = [script.read_bytes(), (CHECKOUT / "pyproject.toml").read_bytes()]
-    return cached("libraries", inputs, build)
+    return cached("guest/libraries", inputs, build)
 
 
 def _site_packages(root):
@@ -107,4 +89,4 @@ def accelerator():
             (folder / "works").touch()
 
     this_boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    return KVM if (cached("kvm", [this_boot], probe) / "works").exists() else EMULATION
+    return KVM if (cached("guest/kvm", [this_boot], probe) / "works").exists() else EMULATION

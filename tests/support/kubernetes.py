@@ -1,16 +1,15 @@
 """A real kube-apiserver on a sandbox's loopback, with the shipped RBAC in force."""
 
-import contextlib
-import ctypes
 import json
 import subprocess
 import time
-from pathlib import Path
 
 import urllib3
 import yaml
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from tests.support.cache import CHECKOUT
+from tests.support.network import entered
+
 API_SERVER = CHECKOUT / ".cache/kubernetes/bin/kube-apiserver"
 RBAC = CHECKOUT / "packaging/examples/kubernetes-rbac.yaml"
 URL = "https://127.0.0.1:6443"
@@ -34,7 +33,7 @@ class Kubernetes:
     """Runs until the sandbox shuts down. `kubeconfig()` is for nodeagent, the rest for tests."""
 
     def __init__(self, sandbox):
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._folder = sandbox.folder / "kubernetes"
         self._folder.mkdir()
         self._certificate = self._folder / "server.crt"
@@ -51,7 +50,7 @@ class Kubernetes:
     def _start(self):
         key, users = self._folder / "server.key", self._folder / "users.csv"
         users.write_text(USERS)
-        self._sandbox.run(
+        self.sandbox.run(
             *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=api"),
             *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", self._certificate),
         )
@@ -69,7 +68,7 @@ class Kubernetes:
         ]
         with (self._folder / "log").open("w") as log:
             for argv in (etcd, api_server):
-                self._sandbox.start(*argv, stdout=log, stderr=subprocess.STDOUT)
+                self.sandbox.start(*argv, stdout=log, stderr=subprocess.STDOUT)
 
     def _retry(self, attempt):
         deadline = time.monotonic() + 180
@@ -80,23 +79,12 @@ class Kubernetes:
                 assert time.monotonic() < deadline, (self._folder / "log").read_text()[-4000:]
                 time.sleep(0.2)
 
-    @contextlib.contextmanager
-    def reachable(self):
-        """Put this thread on the sandbox's network."""
-        with Path("/proc/thread-self/ns/net").open("rb") as home:
-            with Path(f"/proc/{self._sandbox.pid}/ns/net").open("rb") as inside:
-                _enter(inside)
-            try:
-                yield
-            finally:
-                _enter(home)
-
     def request(self, method, path, body=None, token="admin", status=None, parse=json.loads):
         """The reply's body. It must have that status, or else be a success."""
         headers = {"Authorization": f"Bearer {token}"}
         if method == "PATCH":
             headers["Content-Type"] = "application/strategic-merge-patch+json"
-        with self.reachable(), urllib3.PoolManager(ca_certs=str(self._certificate)) as http:
+        with entered(self.sandbox), urllib3.PoolManager(ca_certs=str(self._certificate)) as http:
             reply = http.request(method, URL + path, json=body, headers=headers, retries=False)
         assert reply.status in ([status] if status else [200, 201]), reply.data
         return parse(reply.data)
@@ -130,8 +118,3 @@ class Kubernetes:
 
     def conditions(self, name):
         return {each["type"]: each for each in self.node(name)["status"]["conditions"]}
-
-
-def _enter(namespace):
-    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
-        raise OSError(ctypes.get_errno(), "setns failed")
