@@ -5,6 +5,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from nodeagent.cluster.record import Device
+from nodeagent.errors import NodeAgentError
 from nodeagent.publish.devices import NamedDevice
 from nodeagent.tf import protos, xla
 
@@ -14,12 +15,18 @@ NO_GLOBAL_ID = -1
 
 def device_attributes(named: NamedDevice) -> Message:
     """The incarnation stays unset: it is a random number that a running server draws."""
-    return protos.DeviceAttributes(
-        name=str(named.name),
-        device_type=named.device.type,
-        xla_global_id=NO_GLOBAL_ID,
-        **_particulars(named.device),
-    )
+    try:
+        return protos.DeviceAttributes(
+            name=str(named.name),
+            device_type=named.device.type,
+            xla_global_id=NO_GLOBAL_ID,
+            **_particulars(named.device),
+        )
+    except ValueError as error:
+        raise NodeAgentError(
+            f"{named.member.node} describes {named.name} wrongly: {error}",
+            hint="Run `nodeagent up` there, or leave the device out with a pattern.",
+        ) from error
 
 
 def _particulars(device: Device) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from nodeagent.publish.task_view import TaskView
 from nodeagent.settings.frameworks import FrameworkSettings
 from nodeagent.tf import server_def as tf
 from nodeagent.tf.device_name import DeviceName
+from nodeagent.tf.roles import collective_group
 
 
 def server_def_of(
@@ -39,6 +40,9 @@ def _session_config(
             f"the visible devices include GPU:{absent[0]}, which {view.me.node} does not advertise",
             hint="`nodeagent devices` lists those that it does.",
         )
+    if settings.coordination_service:
+        for job in collective_group(view.jobs, view.me.job):
+            view.dense(job, "the coordination service")
     return tf.session_config(
         view.jobs,
         view.me.job,

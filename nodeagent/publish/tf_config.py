@@ -6,10 +6,7 @@ import msgspec
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.publish.task_view import TaskView
-
-TRAINING_JOBS = ("chief", "ps", "worker")
-KNOWN_JOBS = (*TRAINING_JOBS, "evaluator")
-SINGLE_TASK_JOBS = ("chief", "evaluator")
+from nodeagent.tf.roles import KNOWN_JOBS, SINGLE_TASK_JOBS, TRAINING_JOBS
 
 
 def cluster_spec(view: TaskView) -> dict[str, list[str]]:
@@ -30,7 +27,8 @@ def cluster_spec(view: TaskView) -> dict[str, list[str]]:
 
 def listed_jobs(view: TaskView) -> list[str]:
     """Trainers would wait for a listed evaluator, yet the evaluator must find itself listed."""
-    return [job for job in view.jobs if job in TRAINING_JOBS or job == view.me.job]
+    held = {*view.jobs, *(bad.job for bad in view.membership.bad_records if bad.task is not None)}
+    return [job for job in KNOWN_JOBS if job in held and job in (*TRAINING_JOBS, view.me.job)]
 
 
 def tf_config(view: TaskView) -> str:

@@ -7,11 +7,10 @@ from google.protobuf.message import Message
 
 from nodeagent.tf import protos
 from nodeagent.tf.device_name import DeviceName
+from nodeagent.tf.roles import TRAINING_JOBS, collective_group
 
 Jobs = Mapping[str, Mapping[int, str]]
 """The address of each task, by job and index."""
-
-COLLECTIVE_JOBS = ("chief", "worker")
 
 
 def server_def(jobs: Jobs, job: str, task: int, session: Mapping[str, Any] | None) -> Message:
@@ -34,13 +33,10 @@ def session_config(
     coordinate: bool,
 ) -> dict[str, Any]:
     """The fields of a ConfigProto. The leaders are those that TensorFlow's strategies choose."""
-    # Any other job, such as the evaluator, runs its collectives among its own tasks.
-    trainers = [name for name in COLLECTIVE_JOBS if name in jobs]
-    in_training = job in (*COLLECTIVE_JOBS, "ps")
-    group = trainers if trainers and in_training else [job]
+    group = collective_group(jobs, job)
     experimental: dict[str, Any] = {"collective_group_leader": _first_task(jobs, group[0])}
     if coordinate:
-        leader = "ps" if "ps" in jobs and in_training else group[0]
+        leader = "ps" if "ps" in jobs and job in TRAINING_JOBS else group[0]
         experimental["coordination_config"] = {
             "service_type": "standalone",
             "service_leader": _first_task(jobs, leader),

@@ -26,7 +26,7 @@ def compilation(device_type: str, ordinal: int, vendor: str | None) -> Compilati
     match DEVICE_TYPES.get(device_type, device_type):
         case "CPU":
             return Compilation("XLA_CPU_JIT", "cpu", ordinal, multiple_streams=False)
-        case "GPU":
+        case "GPU" | "XPU":
             platform = GPU_PLATFORMS.get((vendor or "").lower())
             return Compilation("XLA_GPU_JIT", platform, ordinal, multiple_streams=True)
         case "TPU":

@@ -1,0 +1,60 @@
+"""Clusters of made-up members, as values or in a real SQLite registry, for what jobs are told."""
+
+from nodeagent import config
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.heartbeat import Heartbeat
+from nodeagent.cluster.join import join
+from nodeagent.cluster.record import Advertisement, Device, Member, Membership
+from nodeagent.cluster.store import Write
+from nodeagent.publish.task_view import TaskView
+
+
+def with_gpus(count, **fields):
+    """What a node with this many NVIDIA GPUs advertises."""
+    gpus = [
+        Device("GPU", i, "nvidia", "Tesla T4", f"GPU-{i}abc", f"0000:0{i}:00.0", 0, 2**34, "7.5")
+        for i in range(count)
+    ]
+    mask = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)} if gpus else {}
+    return Advertisement(**{"devices": (Device("CPU", 0), *gpus), "mask": mask} | fields)
+
+
+def member(job, task, **fields):
+    name = f"{job}{task}"
+    usual = {"address": f"{name}.example:2222", "advertisement": with_gpus(0)}
+    return Member(name, job, task, **usual | fields)
+
+
+def view(me, *others, bad_records=()):
+    members = tuple(sorted((me, *others), key=lambda each: (each.job, each.task)))
+    return TaskView(Membership("default", 7, members, bad_records), me)
+
+
+class StoredCluster:
+    """Members are added from this process, which is quicker than `up` and needs no hardware."""
+
+    def __init__(self, folder):
+        self.path = folder / "registry.db"
+        self.url = f"sqlite://{self.path}"
+        self.config = folder / "cluster.toml"
+        self.config.write_text(f'[registry]\nurl = "{self.url}"\n')
+
+    def add(self, node, job="worker", task=None, advertisement=None, down=False, address=None):
+        flags = {"node.name": node, "node.job": job, "node.task": task}
+        flags["node.address"] = address or f"{node}.example"
+        settings = config.load(self.config, flags, {}).settings
+        with open_registry(settings) as registry:
+            if down:
+                heartbeat = Heartbeat(registry, settings)
+                heartbeat.beat(advertisement or with_gpus(0))
+                heartbeat.stop()
+            else:
+                join(registry, settings, advertisement or with_gpus(0))
+
+    def damage(self, node):
+        with open_registry(config.load(self.config, {}, {}).settings) as registry:
+            registry.store.transact([], [Write(registry.keys.record(node), b"{")])
+
+    def install(self, sandbox):
+        sandbox.configure(self.config.read_text())
+        return self
