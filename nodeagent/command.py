@@ -29,10 +29,12 @@ DEBIAN_PACKAGES = {
     "mkfs.ext4": "e2fsprogs",
     "mkfs.xfs": "xfsprogs",
     "mount": "mount",
+    "partx": "util-linux",
     "systemctl": "systemd",
     "udevadm": "udev",
     "umount": "mount",
     "wipefs": "util-linux",
+    "xfs_db": "xfsprogs",
     "xfs_repair": "xfsprogs",
 }
 
@@ -108,6 +110,26 @@ def _kill(process: subprocess.Popen[str]) -> str:
         return process.communicate(timeout=SECONDS_TO_DIE)[0]
     except subprocess.TimeoutExpired as stuck:
         return (stuck.stdout or b"").decode(errors="replace")
+
+
+def start(argv: Sequence[str]) -> subprocess.Popen[bytes]:
+    """Start a program that runs until `stop`, with a pipe for its output."""
+    log.debug("starting", command=shlex.join(argv))
+    null = subprocess.DEVNULL
+    try:
+        return subprocess.Popen(
+            argv, stdin=null, stdout=subprocess.PIPE, stderr=null, process_group=0
+        )
+    except OSError as error:
+        raise CommandError(f"cannot start {argv[0]!r}: {error.strerror}") from error
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_DIE)
+    if process.stdout:
+        process.stdout.close()
 
 
 def become(argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -24,6 +24,7 @@ RUN_VARIABLE_PREFIX = "NODEAGENT_RUN_"
 KUBERNETES_SCRIPT_VARIABLES = {
     "NODE_LOCAL_SSDS_EXT": "disks.spec",
     "NODE_LOCAL_SSDS_EPHEMERAL": "disks.ephemeral",
+    "CONTAINER_RUNTIME_NAME": "disks.container_runtime",
 }
 
 FLAG = "command line"

@@ -28,6 +28,7 @@ COMMANDS = {
     "scan": Command("scan", "Hardware"),
     "topology": Command("topology", "Hardware"),
     "snapshot": Command("snapshot", "Hardware"),
+    "clear-faults": Command("accelerators", "Hardware"),
     "mount-ssds": Command("ssds", "Hardware"),
     "unmount-ssds": Command("ssds", "Hardware"),
     "wipe-ssds": Command("ssds", "Hardware"),

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nodeagent.errors import NodeAgentError
+from nodeagent.log import printable
 
 SCHEMA_VERSION = 1
 # Piped output is read by grep, so its lines are never wrapped.
@@ -24,8 +25,7 @@ def print_json(**document: object) -> None:
 
 def plain(value: object) -> str:
     """A value as text that cannot steer a terminal. What is unknown shows as a dash."""
-    text = "-" if value is None else str(value)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "-" if value is None else printable(value)
 
 
 def styled(value: object, style: str = "") -> Text:

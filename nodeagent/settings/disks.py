@@ -120,21 +120,25 @@ class DiskSettings(Section, frozen=True):
     raid0: bool = False
     spec: Annotated[str, Clean(_spec)] | None = None
     ephemeral: bool = False
+    container_runtime: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,63}$")] = "containerd"
     expect: DiskCount | None = None
     expect_timeout: Seconds = 30
     unsigned_data: Literal["refuse", "format"] = "refuse"
     match: tuple[MatchRule, ...] = ()
     mount_root: AbsolutePath = "/mnt/disks"
-    mount_options: Annotated[str, Clean(_mount_options)] = "noatime,nodev,nosuid"
+    mount_options: Annotated[str, Clean(_mount_options)] = "noatime"
     owner: str = "root:root"
     mode: Annotated[str | int, Clean(_mode)] = "1777"
     discard: bool = False
     bind: Annotated[tuple[str, ...], Clean(_bound_directories)] = ()
     probe_timeout: Seconds = 30
-    command_timeout: Seconds = 300
+    command_timeout: Seconds = 120
+    copy_timeout: Seconds = 600
 
     def __post_init__(self) -> None:
         if self.spec and not self.ephemeral and (self.block or self.raid0):
             raise ValueError("spec gives every disk its role, so it excludes block and raid0")
         if self.ephemeral and self.block:
             raise ValueError("ephemeral stripes every NVMe disk, so it excludes block")
+        if self.spec and not self.ephemeral and self.bind:
+            raise ValueError("spec's disks are emptied by the provisioner, so it excludes bind")

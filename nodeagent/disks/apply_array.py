@@ -1,0 +1,117 @@
+"""Brings the disks of a RAID 0 volume to being a running array, and then a mounted one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from nodeagent.disks import edges, raid
+from nodeagent.disks.apply_filesystem import set_up_filesystem
+from nodeagent.disks.devices import BlockDevice
+from nodeagent.disks.plan import Site, Step, mounting_steps
+from nodeagent.disks.plan_array import LATE, ArrayPlan, Assembly, our_array_uuid, plan_array
+from nodeagent.disks.probe import read_signatures
+from nodeagent.disks.scan import Ssd
+from nodeagent.disks.work import Work
+
+
+def set_up_array(work: Work) -> None:
+    ssds = work.volume.ssds
+    if len(ssds) == 1 and not _is_our_member(ssds[0], work):
+        set_up_filesystem(work, ssds[0].block, ssds[0].identity)
+        return
+    holder = raid.holder_of([ssd.block for ssd in ssds])
+    if holder and work.site(holder.device).mount:
+        _tend_mounted(work, holder)
+        return
+
+    plan, holder = _lock_and_plan(work)
+    work.refusals.update(plan.refusals)
+    if not plan.members:
+        return
+    members = [ssd for ssd in ssds if ssd.index in plan.members]
+    array = _Array(work, members, plan.uuid, holder.device if holder else None)
+    array.carry_out(plan.steps)
+    if work.run.dry_run and plan.steps:
+        # What an array holds cannot be seen before it runs.
+        first = Step.FORMAT if Step.CLEAR_ARRAY in plan.steps else Step.CHECK
+        work.take((first, *mounting_steps(Site())), {})
+    else:
+        set_up_filesystem(work, array.device, _identity(array.uuid))
+
+
+def _identity(uuid: str | None) -> str:
+    return f"array:{uuid}"
+
+
+def _is_our_member(ssd: Ssd, work: Work) -> bool:
+    if work.site(ssd.block).mount:
+        return False
+    return our_array_uuid(work.examine(ssd.block, ssd.identity)) is not None
+
+
+def _tend_mounted(work: Work, holder: raid.Holder) -> None:
+    ssds = work.volume.ssds
+    work.refusals.update({ssd.index: (LATE,) for ssd in ssds if ssd.device not in holder.members})
+    if not work.run.dry_run:
+        work.run.ledger.update(*(ssd.identity for ssd in ssds), array_intent=None)
+    uuid = Path(holder.device.sys_path, "md/uuid").read_text().strip()
+    set_up_filesystem(work, holder.device, _identity(uuid))
+
+
+def _lock_and_plan(work: Work) -> tuple[ArrayPlan, raid.Holder | None]:
+    ssds = work.volume.ssds
+    work.handle.lock(ssd.block for ssd in ssds)
+    disks = {ssd.index: work.examine(ssd.block, ssd.identity) for ssd in ssds}
+    members = [ssd.block for ssd in ssds if our_array_uuid(disks[ssd.index])]
+    width = raid.width(members[0], work.handle) if members else None
+    holder = raid.holder_of(members)
+    assembly = Assembly(Path(holder.device.node).name, holder.running) if holder else None
+    return plan_array(disks, width, assembly, work.site(None)), holder
+
+
+@dataclass
+class _Array:
+    work: Work
+    members: list[Ssd]
+    uuid: str | None
+    _device: BlockDevice | None
+    _created: bool = False
+
+    @property
+    def device(self) -> BlockDevice:
+        assert self._device, "the plan starts the array before it uses it"
+        return self._device
+
+    def carry_out(self, steps: tuple[Step, ...]) -> None:
+        actions = {
+            Step.STOP_ARRAY: lambda: raid.stop(self.device, self.work.handle),
+            Step.CREATE_ARRAY: self._create,
+            Step.ASSEMBLE_ARRAY: self._assemble,
+            Step.CLEAR_ARRAY: self._clear,
+        }
+        self.work.take(steps, actions)
+
+    def _create(self) -> None:
+        ledger, blocks = self.work.run.ledger, [ssd.block for ssd in self.members]
+        self.work.handle.will_write(*blocks)
+        # Keeping the UUID of an unfinished attempt keeps what that left recognisable throughout.
+        intents = (ledger[ssd.identity].array_intent for ssd in self.members)
+        self.uuid = next(filter(None, intents), str(uuid4()))
+        ledger.update(*(ssd.identity for ssd in self.members), array_intent=self.uuid)
+        self._device = raid.create(blocks, self.uuid, self.work.handle)
+        self._created = True
+
+    def _assemble(self) -> None:
+        blocks = [ssd.block for ssd in self.members]
+        self._device = raid.assemble(blocks, str(self.uuid), self.work.handle)
+
+    def _clear(self) -> None:
+        """A new array shows whatever lay in the middle of its blank disks, so make it blank too."""
+        handle, device = self.work.handle, self.device
+        handle.will_write(device)
+        # A signature on an array that an earlier run created may be someone's work since.
+        if self._created:
+            handle.run(["wipefs", "--all", device.node])
+        if self._created or not read_signatures(device, handle):
+            handle.attempt(lambda: edges.zero_edges(device.node, device.size_bytes))
+        self.work.run.ledger.update(*(ssd.identity for ssd in self.members), array_intent=None)

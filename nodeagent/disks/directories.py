@@ -1,0 +1,153 @@
+"""Binds directories such as /var/lib/containerd onto an SSD, carrying over what they hold.
+
+Anyone may write to the top of the mount, so all below it is reached through descriptors that
+were opened without following links.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from nodeagent import command, state
+from nodeagent.disks.deadline import flock_within
+from nodeagent.disks.layout import EPHEMERAL_TARGET, mount_root
+from nodeagent.disks.mounts import MountTable, read_mounts
+from nodeagent.disks.plan import Step
+from nodeagent.disks.reasons import Code, Reason, RefusalError
+from nodeagent.disks.report import MISHAPS, PathResult, outcome_of, reason_for
+from nodeagent.disks.users import processes_using_folder
+from nodeagent.disks.work import Run
+from nodeagent.errors import SettingsError
+from nodeagent.settings import Settings
+from nodeagent.settings.disks import DiskSettings
+
+PRIVATE_FOLDER = ".nodeagent"
+UNFINISHED_COPY = "copying"
+
+
+class Directory(Struct, frozen=True):
+    path: str
+    copy: str
+    """Where its contents live, from the top of the SSD's filesystem."""
+
+
+def directories_to_bind(settings: DiskSettings) -> list[Directory]:
+    copies = {path: f"{PRIVATE_FOLDER}/{quote(path, safe='')}" for path in settings.bind}
+    if settings.ephemeral:
+        runtime = settings.container_runtime
+        copies |= {
+            f"/var/lib/{runtime}": runtime,
+            "/var/lib/kubelet": "kubelet",
+            "/var/log/pods": "log_pods",
+        }
+    return [Directory(_real_parent(path), copy) for path, copy in copies.items()]
+
+
+def check_directories(settings: Settings) -> None:
+    needed = (settings.node.state_dir, mount_root(settings.disks), EPHEMERAL_TARGET)
+    for directory in directories_to_bind(settings.disks):
+        path = Path(directory.path)
+        for other in map(Path, (*needed, "/etc", "/usr/sbin", "/dev", "/proc", "/sys")):
+            if other.is_relative_to(path) or path.is_relative_to(other):
+                raise SettingsError(f"disks.bind cannot move {path}, as it overlaps {other}")
+
+
+def bind_directory(directory: Directory, storage: str | None, run: Run) -> PathResult:
+    """`storage` is the mount point of the filesystem that takes it, if that came up."""
+    steps: list[Step] = []
+    reasons: tuple[Reason, ...] = ()
+    try:
+        if storage is None:
+            raise RefusalError(Code.NO_STORAGE, "the SSD that it belongs on is not mounted")
+        steps += _plan(directory, storage, read_mounts())
+        if steps and not run.dry_run:
+            _carry_out(directory, storage, run)
+    except MISHAPS as error:
+        steps, reasons = [], (reason_for(error),)
+    run.progress(directory.path, None)
+    return PathResult(directory.path, outcome_of(steps, reasons), reasons, tuple(steps))
+
+
+def _plan(directory: Directory, storage: str, table: MountTable) -> list[Step]:
+    path = Path(directory.path)
+    ssd, mount = table.at(storage), table.at(path)
+    if ssd and mount and (mount.number, mount.root) == (ssd.number, f"/{directory.copy}"):
+        return []
+    if covered := table.under(path):
+        message = f"{covered[0].target} already has {covered[0].source} mounted on it"
+        raise RefusalError(Code.TARGET_OCCUPIED, message)
+    if path.is_symlink() or (path.exists() and not path.is_dir()):
+        raise RefusalError(Code.TARGET_OCCUPIED, "it is not a directory")
+    _refuse_if_used(directory)
+    return [Step.BIND] if os.path.lexists(Path(storage, directory.copy)) else [Step.COPY, Step.BIND]
+
+
+def _carry_out(directory: Directory, storage: str, run: Run) -> None:
+    state.make_folder(Path(directory.path))
+    with contextlib.suppress(FileExistsError):
+        Path(storage, PRIVATE_FOLDER).mkdir(mode=0o700)
+    with _opened(Path(storage, PRIVATE_FOLDER), owners={0}, private=True) as private:
+        folder, _, name = directory.copy.rpartition("/")
+        copy = _through(private) / name if folder else Path(storage, name)
+        if not os.path.lexists(copy):
+            run.progress(directory.path, Step.COPY)
+            _copy(directory, copy, private, run.settings.copy_timeout)
+        # In the private folder only root can have put it. Elsewhere its owner must vouch for it.
+        owners = None if folder else {0, Path(directory.path).stat().st_uid}
+        with _opened(copy, owners=owners) as source:
+            argv = ["mount", "--no-canonicalize", "--bind", str(_through(source)), directory.path]
+            command.run(argv, timeout=run.settings.command_timeout, pass_fds=[source])
+
+
+def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> None:
+    """The copy gets its name only once it is whole and durable."""
+    # cp shares this lock, so one that outlived a killed run ends before we clear up after it.
+    if not flock_within(private, timeout):
+        raise RefusalError(Code.TIMED_OUT, "an earlier copy is still running")
+    unfinished = _through(private) / UNFINISHED_COPY
+    if unfinished.exists():
+        shutil.rmtree(unfinished)
+    try:
+        # Alone, --archive ignores extended attributes that it cannot copy.
+        argv = ["cp", "--archive", "--preserve=xattr", "--no-target-directory", directory.path]
+        command.run([*argv, unfinished], timeout=timeout, pass_fds=[private])
+        command.run(["sync", "--file-system", unfinished], timeout=timeout, pass_fds=[private])
+        _refuse_if_used(directory)
+        unfinished.rename(copy)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+    state.sync_folder(copy.parent)
+
+
+def _refuse_if_used(directory: Directory) -> None:
+    if processes := processes_using_folder(directory.path):
+        raise RefusalError(Code.IN_USE, f"it is in use by {processes}")
+
+
+@contextlib.contextmanager
+def _opened(path: Path, *, owners: set[int] | None, private: bool = False) -> Iterator[int]:
+    planted = RefusalError(Code.TARGET_OCCUPIED, f"{path} is a link, a file or someone else's")
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except NotADirectoryError:
+        raise planted from None
+    try:
+        found = os.fstat(descriptor)
+        if (owners and found.st_uid not in owners) or (private and found.st_mode & 0o077):
+            raise planted
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _through(descriptor: int) -> Path:
+    return Path(f"/proc/self/fd/{descriptor}")
+
+
+def _real_parent(path: str) -> str:
+    return str(Path(path).parent.resolve() / Path(path).name)

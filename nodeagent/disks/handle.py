@@ -1,0 +1,86 @@
+"""Holds disks open and locked while we probe and write, and runs programs under that lock."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from nodeagent import command
+from nodeagent.disks.deadline import flock_within, within
+from nodeagent.disks.devices import BlockDevice, number_at
+from nodeagent.disks.reasons import Code, RefusalError
+from nodeagent.settings.disks import DiskSettings
+
+T = TypeVar("T")
+
+
+class Handle:
+    """While a disk is open its kernel name cannot pass to another, and udev honours the lock."""
+
+    def __init__(self, settings: DiskSettings) -> None:
+        self.settings = settings
+        self._descriptors: dict[BlockDevice, int] = {}
+        self._written: set[BlockDevice] = set()
+
+    def lock(self, devices: Iterable[BlockDevice]) -> None:
+        # Rising order is the convention that keeps two lockers from deadlock.
+        for device in sorted(set(devices) - set(self._descriptors), key=lambda it: it.number):
+            descriptor = self._descriptors[device] = self._open(device)
+            if not flock_within(descriptor, self.settings.probe_timeout):
+                raise RefusalError(Code.TIMED_OUT, f"another program keeps {device.node} locked")
+            named = (number_at(link) == device.number for link in device.links)
+            if os.fstat(descriptor).st_rdev != device.number or (device.links and not any(named)):
+                raise RefusalError(Code.UNREADABLE, f"{device.node} changed since the scan")
+
+    def will_write(self, *devices: BlockDevice) -> None:
+        self.lock(devices)
+        self._written.update(devices)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        accept: Container[int] = (0,),
+        timeout: float | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        """The program shares our locks, so the next run waits for it even if we are killed."""
+        return command.run(
+            argv,
+            timeout=timeout or self.settings.command_timeout,
+            accept=accept,
+            pass_fds=list(self._descriptors.values()),
+        )
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Do a little disk I/O in this process, with a deadline."""
+        return within(self.settings.probe_timeout, work)
+
+    def release(self, device: BlockDevice) -> None:
+        if device in self._descriptors:
+            os.close(self._descriptors.pop(device))
+        if device in self._written:
+            self._written.remove(device)
+            # udev may have dropped its events for this disk while we held the lock.
+            with contextlib.suppress(OSError):
+                Path(device.sys_path, "uevent").write_text("change")
+
+    def release_all(self) -> None:
+        for device in list(self._descriptors):
+            self.release(device)
+
+    def _open(self, device: BlockDevice) -> int:
+        try:
+            return self.attempt(lambda: os.open(device.node, os.O_RDONLY))
+        except OSError as error:
+            raise RefusalError(Code.UNREADABLE, f"cannot open {device.node}: {error}") from error
+
+
+@contextlib.contextmanager
+def open_handle(settings: DiskSettings) -> Iterator[Handle]:
+    handle = Handle(settings)
+    try:
+        yield handle
+    finally:
+        handle.release_all()

@@ -1,0 +1,66 @@
+"""The live mount table. psutil's lacks device numbers and the roots of bind mounts."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+# ext4 reports an emergency stop with these, in place of "ro", from Linux 6.15.
+STOPPED_OPTIONS = {"ro", "emergency_ro", "shutdown"}
+
+
+class Mount(Struct, frozen=True):
+    number: int
+    root: str
+    """The folder of the filesystem that shows at the target."""
+    target: str
+    fs_type: str
+    source: str
+    read_only: bool
+    """Whether the filesystem is, whatever our own sandbox makes of this mount."""
+
+
+class MountTable(Struct, frozen=True):
+    mounts: tuple[Mount, ...]
+
+    def at(self, target: str | Path) -> Mount | None:
+        """The mount that shows at a path, which is the last one made there."""
+        return next((mount for mount in reversed(self.mounts) if mount.target == str(target)), None)
+
+    def of(self, *numbers: int) -> list[Mount]:
+        return [mount for mount in self.mounts if mount.number in numbers]
+
+    def under(self, folder: str | Path) -> list[Mount]:
+        return [mount for mount in self.mounts if f"{mount.target}/".startswith(f"{folder}/")]
+
+
+def read_mounts() -> MountTable:
+    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).removesuffix("\n").split("\n")
+    return MountTable(tuple(map(_parse, lines)))
+
+
+def in_private_namespace() -> bool:
+    """Whether mounts made by this process may be hidden from the rest of the machine."""
+    with contextlib.suppress(OSError):
+        return not Path("/proc/self/ns/mnt").samefile("/proc/1/ns/mnt")
+    return False
+
+
+def _parse(line: str) -> Mount:
+    mount, filesystem = line.split(" - ", 1)
+    _, _, number, root, target, *_ = mount.split(" ")
+    fs_type, source, options = filesystem.split(" ", 2)
+    return Mount(
+        number=os.makedev(*map(int, number.split(":"))),
+        root=_unescape(root),
+        target=_unescape(target),
+        fs_type=fs_type,
+        source=_unescape(source),
+        read_only=not STOPPED_OPTIONS.isdisjoint(options.split(",")),
+    )
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)

@@ -1,0 +1,192 @@
+"""`mount-ssds`: checks what can be checked up front, then sets up every volume at once."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import structlog
+
+from nodeagent import command
+from nodeagent.disks import layout, mount_points
+from nodeagent.disks.apply_array import set_up_array
+from nodeagent.disks.apply_filesystem import set_up_filesystem
+from nodeagent.disks.apply_raw import set_up_raw
+from nodeagent.disks.directories import bind_directory, check_directories, directories_to_bind
+from nodeagent.disks.handle import open_handle
+from nodeagent.disks.layout import Role, Volume
+from nodeagent.disks.ledger import Ledger
+from nodeagent.disks.mounts import in_private_namespace, read_mounts
+from nodeagent.disks.reasons import Code, Reason
+from nodeagent.disks.report import MISHAPS, DiskResult, Report, outcome_of, reason_for
+from nodeagent.disks.scan import BLOCKING_CODES, DiskScan, scan_disks, warn_about
+from nodeagent.disks.script_map import script_uuids
+from nodeagent.disks.status import record_placements
+from nodeagent.disks.work import Progress, Run, Work
+from nodeagent.errors import NeedsRootError, SettingsError
+from nodeagent.settings import Settings
+from nodeagent.settings.disks import DiskSettings, parse_owner
+
+log = structlog.get_logger()
+
+EXPECT_POLL_SECONDS = 0.2
+
+
+def mount_ssds(
+    settings: Settings, *, dry_run: bool = False, progress: Progress | None = None
+) -> Report:
+    """Raises only before any change. What goes wrong after that is in the report."""
+    disks = settings.disks
+    if not disks.enabled:
+        return Report(dry_run=dry_run)
+    scan = _wait_for_disks(settings)
+    shortfall = _shortfall(scan, disks)
+    volumes = layout.lay_out(scan.ssds, disks)
+    if shortfall or not volumes:
+        report = Report(missing=scan.missing, shortfall=shortfall, dry_run=dry_run)
+        if not dry_run and os.geteuid() == 0:
+            _finish(report, disks)
+        return report
+
+    _check_ready(settings, volumes)
+    state_dir = settings.node.state_dir
+    with (
+        contextlib.nullcontext(Ledger(state_dir))
+        if dry_run
+        else Ledger.locked(state_dir, disks.command_timeout)
+    ) as ledger:
+        if ledger.indices != scan.remembered:  # Another run got here first.
+            scan = scan_disks(settings)
+        uuids = script_uuids(scan.ssds)
+        run = Run(disks, ledger, read_mounts(), uuids, dry_run, progress or (lambda *_: None))
+        return _set_up_all(scan, run)
+
+
+def require_root(action: str) -> None:
+    if os.geteuid() != 0:
+        raise NeedsRootError(f"{action} local SSDs needs root", hint="Run it with sudo.")
+
+
+def tools_for(volumes: Sequence[Volume], settings: DiskSettings) -> list[str]:
+    tools = ["wipefs", "blkid"]
+    if any(volume.role != Role.BLOCK for volume in volumes):
+        tools += ["mount", f"mkfs.{settings.fs_type}"]
+    if any(len(volume.ssds) > 1 for volume in volumes):
+        tools.append("mdadm")
+    return tools
+
+
+def _wait_for_disks(settings: Settings) -> DiskScan:
+    deadline = time.monotonic() + settings.disks.expect_timeout
+    expected = settings.disks.expect or 0
+    scan = scan_disks(settings)
+    if len(scan.ssds) < expected:
+        log.info("waiting for local SSDs", found=len(scan.ssds), expected=expected)
+    while len(scan.ssds) < expected and time.monotonic() < deadline:
+        time.sleep(EXPECT_POLL_SECONDS)
+        scan = scan_disks(settings)
+    for ignored in scan.ignored:
+        if ignored.reason.code in BLOCKING_CODES:
+            hint = "No disk was touched. `nodeagent scan --all` shows how each was judged."
+            raise SettingsError(str(ignored), hint=hint)
+    warn_about(scan)
+    return scan
+
+
+def _shortfall(scan: DiskScan, settings: DiskSettings) -> Reason | None:
+    message = layout.spec_shortfall(scan.ssds, settings)
+    if len(scan.ssds) < (settings.expect or 0):
+        message = (
+            f"expected {settings.expect} local SSDs, "
+            f"but found {len(scan.ssds)} in {settings.expect_timeout:g} s"
+        )
+    return Reason(Code.TOO_FEW_DISKS, message) if message else None
+
+
+def _check_ready(settings: Settings, volumes: Sequence[Volume]) -> None:
+    try:
+        parse_owner(settings.disks.owner)
+    except ValueError as error:
+        raise SettingsError(f"disks.owner: {error}") from error
+    check_directories(settings)
+    require_root("setting up")
+    command.require(tools_for(volumes, settings.disks))
+    if in_private_namespace():
+        log.warning("this is a private mount namespace, so other services may not see the mounts")
+
+
+def _set_up_all(scan: DiskScan, run: Run) -> Report:
+    if not run.dry_run:
+        run.ledger.remember_indices({ssd.identity: ssd.index for ssd in scan.ssds})
+    volumes = layout.lay_out(scan.ssds, run.settings)
+    with ThreadPoolExecutor(max(len(volumes), 1)) as pool:
+        results = pool.map(lambda volume: _set_up(volume, run), volumes)
+        disks = tuple(disk for result in results for disk in result)
+    storage = _storage_for_directories(disks, run.settings)
+    directories = [bind_directory(path, storage, run) for path in directories_to_bind(run.settings)]
+    report = Report(disks, tuple(directories), scan.missing, dry_run=run.dry_run)
+    if not run.dry_run:
+        _finish(report, run.settings)
+    return report
+
+
+def _set_up(volume: Volume, run: Run) -> list[DiskResult]:
+    with open_handle(run.settings) as handle:
+        work = Work(run, volume, handle, volume.target)
+        try:
+            if volume.role == Role.BLOCK:
+                work.target = set_up_raw(work, volume)
+            elif volume.role == Role.RAID0:
+                set_up_array(work)
+            else:
+                set_up_filesystem(work, volume.ssds[0].block, volume.ssds[0].identity)
+            _relink_reserved(work)
+        except MISHAPS as error:
+            work.refuse((reason_for(error),))
+    run.progress(volume.target, None)
+    return [
+        DiskResult(
+            ssd.index,
+            volume.role,
+            work.target,
+            outcome_of(work.steps, work.refusals.get(ssd.index, ())),
+            work.refusals.get(ssd.index, ()),
+            tuple(work.steps),
+            ssd.path,
+            ssd.device,
+            ssd.size_bytes,
+            work.fs_type,
+        )
+        for ssd in volume.ssds
+    ]
+
+
+def _relink_reserved(work: Work) -> None:
+    """A raw disk stays within its user's reach, even when the settings now want it otherwise."""
+    for ssd in work.volume.ssds:
+        if any(reason.code == Code.RESERVED_RAW for reason in work.refusals.get(ssd.index, ())):
+            set_up_raw(work, layout.raw_volume(ssd, by_uuid=bool(work.volume.by_uuid_folder)))
+
+
+def _storage_for_directories(disks: Sequence[DiskResult], settings: DiskSettings) -> str | None:
+    """The array, or else always the same disk: another would show the directories' old contents."""
+    hosts = (disk for disk in disks if disk.role == Role.RAID0 or disk.index == settings.block)
+    return next((disk.target for disk in hosts if not disk.reasons), None)
+
+
+def _finish(report: Report, settings: DiskSettings) -> None:
+    for index in report.missing:
+        log.warning(f"ssd{index} was here once, and is missing")
+    table = read_mounts()
+    troubled = {disk.target for disk in report.disks if disk.reasons and disk.role != Role.BLOCK}
+    for path in {*map(Path, troubled), *layout.our_mount_points(settings)}:
+        with contextlib.suppress(OSError):
+            if mount_points.obstacle_at(str(path), table):
+                continue
+            if path.name.startswith("local-ssd-"):  # The provisioner trips over bare ones.
+                mount_points.remove_if_empty(path)
+            elif path.exists() or str(path) in troubled:
+                mount_points.seal(str(path))
+    record_placements(report)

@@ -1,0 +1,116 @@
+"""`unmount-ssds`: undoes mounts, links and assembly, and keeps the data."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from nodeagent.command import CommandError
+from nodeagent.disks import layout, mount_points, raid
+from nodeagent.disks.devices import BlockDevice, number_at
+from nodeagent.disks.directories import PRIVATE_FOLDER, directories_to_bind
+from nodeagent.disks.filesystems import REUSABLE
+from nodeagent.disks.handle import Handle, open_handle
+from nodeagent.disks.ledger import Ledger
+from nodeagent.disks.mounts import Mount, read_mounts
+from nodeagent.disks.plan import Step
+from nodeagent.disks.probe import read_signatures
+from nodeagent.disks.provision import require_root
+from nodeagent.disks.report import MISHAPS, Outcome, PathResult, outcome_of, reason_for
+from nodeagent.disks.scan import Ssd, scan_disks
+from nodeagent.disks.users import processes_using_folder
+from nodeagent.settings import Settings
+from nodeagent.settings.disks import DiskSettings
+
+
+def unmount_ssds(settings: Settings) -> list[PathResult]:
+    scan = scan_disks(settings)
+    if not scan.ssds and not scan.missing:
+        return []
+    require_root("unmounting")
+    disks = settings.disks
+    with (
+        Ledger.locked(settings.node.state_dir, disks.command_timeout),
+        open_handle(disks) as handle,
+    ):
+        results = take_down(scan.ssds, handle, orphans_too=True)
+        table = read_mounts()
+        for path in layout.our_mount_points(disks):
+            if not table.at(path):
+                mount_points.remove_if_empty(path)
+    return results
+
+
+def take_down(ssds: Sequence[Ssd], handle: Handle, *, orphans_too: bool) -> list[PathResult]:
+    """Undo our own use of these disks. Orphans are the mounts and links of disks that are gone."""
+    array = our_array(ssds, handle)
+    numbers = {ssd.block.number for ssd in ssds} | ({array.device.number} if array else set())
+    mounts = [
+        mount
+        for mount in read_mounts().mounts
+        if is_our_mount(mount, handle.settings)
+        and (mount.number in numbers or (orphans_too and _is_orphan(mount)))
+    ]
+    results = _unmount_all(mounts, handle)
+    for link in layout.our_links():
+        if number_at(link) in numbers or (orphans_too and not link.exists()):
+            results.append(attempt(str(link), Step.UNLINK, link.unlink))
+    if array and not any(result.reasons for result in results):
+        stop = partial(raid.stop, array.device, handle)
+        results.append(attempt(array.device.node, Step.STOP_ARRAY, stop))
+    return results
+
+
+def our_array(ssds: Sequence[Ssd], handle: Handle) -> raid.Holder | None:
+    held = [ssd.block for ssd in ssds if ssd.block.holders()]
+    return raid.holder_of([device for device in held if is_our_member(device, handle)])
+
+
+def is_our_member(device: BlockDevice, handle: Handle) -> bool:
+    return any(signature.is_our_array for signature in read_signatures(device, handle))
+
+
+def is_our_mount(mount: Mount, settings: DiskSettings) -> bool:
+    bound = {(path.path, f"/{path.copy}") for path in directories_to_bind(settings)}
+    return (
+        layout.is_our_mount_point(mount.target, settings)
+        or (mount.target, mount.root) in bound
+        or Path(mount.root).parent == Path("/", PRIVATE_FOLDER)
+    )
+
+
+def attempt(path: str, step: Step, action: Callable[[], object]) -> PathResult:
+    try:
+        action()
+    except MISHAPS as error:
+        reasons = (reason_for(error),)
+        return PathResult(path, outcome_of((), reasons), reasons)
+    return PathResult(path, Outcome.WIPED if step == Step.WIPE else Outcome.RELEASED, steps=(step,))
+
+
+def _is_orphan(mount: Mount) -> bool:
+    number = f"{os.major(mount.number)}:{os.minor(mount.number)}"
+    return mount.fs_type in REUSABLE and not Path("/sys/dev/block", number).exists()
+
+
+def _unmount_all(mounts: Sequence[Mount], handle: Handle) -> list[PathResult]:
+    results = []
+    busy = set()
+    # Newest first, so that binds go before the mounts that they came from.
+    for mount in reversed(mounts):
+        if mount.number not in busy:
+            results.append(attempt(mount.target, Step.UNMOUNT, partial(_unmount, mount, handle)))
+            if results[-1].reasons:
+                busy.add(mount.number)
+    return results
+
+
+def _unmount(mount: Mount, handle: Handle) -> None:
+    if others := [it for it in read_mounts().under(mount.target) if it.number != mount.number]:
+        raise CommandError(f"it is busy: {others[0].source} is mounted at {others[0].target}")
+    try:
+        handle.run(["umount", "--no-canonicalize", mount.target])
+    except CommandError as error:
+        if processes := processes_using_folder(mount.target):
+            raise CommandError(f"it is busy: held by {processes}") from error
+        raise

@@ -1,0 +1,89 @@
+"""The work on one volume: what it needs to look at disks, and the log of the steps it takes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from nodeagent.disks import mount_points
+from nodeagent.disks.devices import BlockDevice
+from nodeagent.disks.edges import Fill
+from nodeagent.disks.filesystems import REUSABLE
+from nodeagent.disks.handle import Handle
+from nodeagent.disks.layout import Volume
+from nodeagent.disks.ledger import Ledger, Record
+from nodeagent.disks.mounts import MountTable
+from nodeagent.disks.plan import Disk, Site, Step
+from nodeagent.disks.probe import probe
+from nodeagent.disks.reasons import Reason
+from nodeagent.settings.disks import DiskSettings
+
+Progress = Callable[[str, Step | None], None]
+"""Told which step starts on which target, and None when that target is done."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What all the volumes of one run share."""
+
+    settings: DiskSettings
+    ledger: Ledger
+    table: MountTable
+    script_uuids: Mapping[str, str]
+    dry_run: bool
+    progress: Progress
+
+    def record(self, identity: str) -> Record:
+        """The ledger's record, where a line in the Kubernetes script's map counts as our own."""
+        record = self.ledger[identity]
+        if record.raw_uuid or record.wiped:
+            return record
+        return structs.replace(record, raw_uuid=self.script_uuids.get(identity))
+
+
+@dataclass
+class Work:
+    run: Run
+    volume: Volume
+    handle: Handle
+    target: str
+    fs_type: str | None = None
+    steps: list[Step] = field(default_factory=list)
+    refusals: dict[int, tuple[Reason, ...]] = field(default_factory=dict)
+
+    def examine(self, device: BlockDevice, identity: str) -> Disk:
+        blank_fills = {Fill.EMPTY}
+        if all(ssd.claim.unwritten_is_noise for ssd in self.volume.ssds):
+            blank_fills.add(Fill.NOISE)
+        if self.run.settings.unsigned_data == "format":
+            blank_fills.update(Fill)
+        findings = probe(device, self.run.table, self.handle)
+        return Disk(findings, self.run.record(identity), frozenset(blank_fills))
+
+    def site(self, device: BlockDevice | None) -> Site:
+        """What is at the mount point, where this device is the one that belongs there."""
+        table, folder = self.run.table, self.volume.by_uuid_folder
+        mount = table.at(self.target)
+        ours = device and mount and (mount.number, mount.root) == (device.number, "/")
+        if not mount or not ours or mount.fs_type not in REUSABLE:
+            obstacle = mount_points.obstacle_at(self.target, table)
+            return Site(obstacle=obstacle, needs_by_uuid=bool(folder))
+        bound = folder and any(other.number == mount.number for other in table.under(folder))
+        return Site(
+            mount,
+            needs_permissions=mount_points.needs_permissions(self.target, self.run.settings),
+            needs_by_uuid=bool(folder and not bound),
+        )
+
+    def take(self, steps: Iterable[Step], actions: Mapping[Step, Callable[[], None]]) -> None:
+        """The only way to a write, and where a dry run stops."""
+        for step in steps:
+            self.steps.append(step)
+            if not self.run.dry_run:
+                self.run.progress(self.target, step)
+                actions[step]()
+
+    def refuse(self, reasons: tuple[Reason, ...]) -> None:
+        """Give these reasons to each disk of the volume that has none of its own."""
+        for ssd in self.volume.ssds:
+            self.refusals[ssd.index] = self.refusals.get(ssd.index) or reasons
