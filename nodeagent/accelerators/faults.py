@@ -1,13 +1,13 @@
 """The memory of faults, which keeps a failed accelerator withdrawn until it is mended.
 
 A driver often goes on calling a GPU fine after it has logged a fatal error. A clean scan
-therefore clears a fault only after an earlier scan has seen the device out of action.
+therefore clears a fault only after an earlier scan has confirmed it by seeing the device down.
 """
 
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,15 +20,17 @@ FILE = state.RUNTIME_DIR / "accelerator-faults.json"
 FORMAT_VERSION = 1
 
 LOST = Finding("unhealthy", "lost", "it has fallen off the bus")
-# What a scan finds in a device that is down, or is being reset.
-OUT_OF_ACTION = {
+# What a scan finds in a device that is down, and no longer finds once it has been reset.
+AWAITING_RESET = {
     "driver_error",
     "ecc_uncorrected",
     "lost",
     "no_driver",
     "not_responding",
     "not_seen_by_driver",
+    "page_retirement_pending",
     "reset_required",
+    "row_remap_pending",
 }
 
 
@@ -39,12 +41,12 @@ class Fault(Struct, frozen=True):
     vendor: str
     model: str | None = None
     uuid: str | None = None
-    seen_down: bool = False
+    confirmed: bool = False
 
     @classmethod
-    def of(cls, device: Accelerator, finding: Finding, *, seen_down: bool = False) -> "Fault":
+    def of(cls, device: Accelerator, finding: Finding, *, confirmed: bool = False) -> "Fault":
         identity = device.type, device.vendor, device.model, device.uuid
-        return cls(device.pci_address, finding, *identity, seen_down)
+        return cls(device.pci_address, finding, *identity, confirmed)
 
     @property
     def reason(self) -> Finding:
@@ -77,6 +79,18 @@ def update(change: Callable[[Memory], Memory], file: Path = FILE) -> bool:
     return after.faults != before.faults
 
 
+def forget(addresses: Collection[str], file: Path = FILE) -> list[Fault]:
+    """Drop the faults of these accelerators, or of all if none is named, and return them."""
+    known = recall(file).faults
+    dropped = [fault for fault in known if not addresses or fault.pci_address in addresses]
+
+    def without(memory: Memory) -> Memory:
+        return replace(memory, faults=tuple(each for each in memory.faults if each not in dropped))
+
+    update(without, file)
+    return dropped
+
+
 def apply(faults: Sequence[Fault], found: Sequence[Accelerator]) -> list[Accelerator]:
     """Mark what was found with the faults that still hold, and add what has left the bus."""
     devices = {device.pci_address: device for device in found}
@@ -97,9 +111,9 @@ def review(faults: Sequence[Fault], found: Sequence[Accelerator]) -> tuple[Fault
     kept = []
     for fault in faults:
         device = devices.get(fault.pci_address)
-        if device is None or any(reason.code in OUT_OF_ACTION for reason in device.reasons):
-            kept.append(replace(fault, seen_down=True))
-        elif not fault.seen_down or _driver_is_silent(device):
+        if device is None or any(reason.code in AWAITING_RESET for reason in device.reasons):
+            kept.append(replace(fault, confirmed=True))
+        elif not fault.confirmed or _driver_is_silent(device):
             kept.append(fault)
     return tuple(kept)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodeagent.accelerators.inventory import Inventory
 from nodeagent.accelerators.scan import scan_accelerators
 from nodeagent.accelerators.source import Readings, Source
-from nodeagent.accelerators.topology import Ssd
+from nodeagent.accelerators.topology import Ssd, survey
 from nodeagent.errors import NodeAgentError
 from nodeagent.settings.accelerators import AcceleratorSettings
 
@@ -39,8 +39,9 @@ class Snapshot(Header, frozen=True):
         return scan_accelerators(replace(settings, types=self.types | settings.types), self.source)
 
 
-def encode(source: Source, ssds: tuple[Ssd, ...], settings: AcceleratorSettings) -> bytes:
-    """A snapshot of all that has been read from a source."""
+def take(source: Source, ssds: tuple[Ssd, ...], settings: AcceleratorSettings) -> bytes:
+    """Read all that `scan` and `topology` need, and return it as the content of a file."""
+    survey(source, scan_accelerators(settings, source), ssds)
     readings = source.readings
     nvidia = replace(readings.nvidia, information=_without_serials(readings.nvidia.information))
     readings = replace(readings, files=_without_serials(readings.files), nvidia=nvidia)
@@ -66,10 +67,6 @@ def load(file: Path) -> Snapshot:
         raise NodeAgentError(f"{file} is not a snapshot: it is not UTF-8", hint=HINT) from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise NodeAgentError(f"{file} is not a snapshot: {error}", hint=HINT) from error
-
-
-def replay(file: Path, settings: AcceleratorSettings) -> Inventory:
-    return load(file).inventory(settings)
 
 
 def _without_serials(texts: Mapping[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import pyudev
@@ -14,7 +15,9 @@ from nodeagent.accelerators import faults
 from nodeagent.accelerators.faults import Fault
 from nodeagent.accelerators.nvml.report import DriverReport, ask_driver
 
-MAX_FILE_BYTES = 2**18
+# procfs hands over at most a page at a time.
+PAGE_BYTES = 4096
+MAX_PAGES = 256
 
 
 class Readings(Struct):
@@ -79,11 +82,12 @@ class LiveSource(Source):
         self._root = root
 
     def text(self, path: str) -> str | None:
-        # A scan reads thousands of tiny files, and a file object would triple the cost of each.
+        # A scan reads thousands of tiny files, and a file object costs more than the read.
         with contextlib.suppress(OSError):
             descriptor = os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                content = os.read(descriptor, MAX_FILE_BYTES)
+                chunks = iter(lambda: os.read(descriptor, PAGE_BYTES), b"")
+                content = b"".join(islice(chunks, MAX_PAGES))
             finally:
                 os.close(descriptor)
             self.readings.files[path] = content.decode(errors="replace")

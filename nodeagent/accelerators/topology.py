@@ -126,7 +126,9 @@ def _nearest(origin: Locality, others: Mapping[str, Locality]) -> Nearest | None
 
 
 def _closeness(one: Locality, other: Locality) -> tuple[bool, int]:
-    # NUMA comes first, because a hypervisor may hang every device from one made-up bridge.
-    same_node = one.numa_node is not None and one.numa_node == other.numa_node
+    """Whether two devices are on one NUMA node, and how many bridges they share."""
+    if None not in (one.numa_node, other.numa_node) and one.numa_node != other.numa_node:
+        return False, 0  # A hypervisor may hang every device from one made-up bridge.
     pairs = zip(one.bridges, other.bridges, strict=False)
+    same_node = one.numa_node is not None and one.numa_node == other.numa_node
     return same_node, len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

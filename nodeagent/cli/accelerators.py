@@ -1,13 +1,19 @@
 """The table of accelerators that several commands show, and `nodeagent clear-faults`."""
 
 from collections import defaultdict
+from typing import Annotated
 
 from rich.console import Group, RenderableType
 from rich.text import Text
+from typer import Argument
 
+from nodeagent.accelerators import faults
 from nodeagent.accelerators.inventory import Accelerator, Health, Inventory
 from nodeagent.accelerators.offer import Offer
 from nodeagent.cli import output
+from nodeagent.cli.options import ConfigOption, JsonOption, load_settings
+from nodeagent.errors import UsageError
+from nodeagent.settings.accelerators import pci_address
 
 HEALTH_STYLES: dict[Health, str] = {
     "healthy": "green",
@@ -17,6 +23,36 @@ HEALTH_STYLES: dict[Health, str] = {
     "unhealthy": "bold red",
 }
 PARTITION_NOUNS = {"mig": "MIG instance", "partition": "partition", "core": "core"}
+
+
+def clear_faults(
+    addresses: Annotated[
+        list[str] | None,
+        Argument(metavar="[PCI_ADDRESS]...", help="The accelerators. Default: all of them."),
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Forget remembered GPU faults, after a reset or repair."""
+    load_settings(config)
+    cleared = faults.forget([_address(text) for text in addresses or ()])
+    if as_json:
+        rows = [{"pci_address": each.pci_address, "reason": each.reason} for each in cleared]
+        output.print_json(cleared=rows)
+    elif cleared:
+        output.show(*(f"Cleared {each.pci_address}: {each.finding.message}" for each in cleared))
+        output.show("The daemon notices at its next scan, or at once on SIGHUP.")
+    else:
+        output.show("No faults to clear.")
+
+
+def _address(text: str) -> str:
+    if address := pci_address(text):
+        return address
+    raise UsageError(
+        f"{text!r:.80} is not a PCI address such as 0000:9b:00.0",
+        hint="`nodeagent scan` lists them.",
+    )
 
 
 def accelerator_view(inventory: Inventory, offered: Offer | None = None) -> RenderableType:

@@ -1,0 +1,127 @@
+/* A stand-in for libnvidia-ml.so.1, which the real Python binding loads.
+
+   Every answer is a file in the folder "answers" beside the library, read afresh at each call:
+   answers/QUERY for the driver, answers/DEVICE/QUERY for a device. A file holds the value,
+   "error CODE" or "hang". Without a file the query is not supported. A device's file "all"
+   answers in place of each of its others. With -DMINIMAL only the oldest queries exist. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, TIMEOUT = 10, DRIVER = 0 };
+typedef uintptr_t device; /* GPU i is i + 1, and its MIG instance m is 1000 * (i + 1) + m. */
+typedef unsigned long long u64;
+typedef struct { char legacy[16]; unsigned numbers[5]; char bus_id[32]; } pci_info;
+typedef struct { u64 cluster[2]; unsigned status, clique; unsigned char state; } fabric_info;
+typedef struct { unsigned id, scope; u64 times[2]; unsigned type, status; u64 value; } field;
+typedef struct { device source; u64 type, data; unsigned instances[2]; } event;
+
+static char folder[4096];
+
+__attribute__((constructor)) static void find_answers(void) {
+    Dl_info self;
+    dladdr(find_answers, &self);
+    snprintf(folder, sizeof folder, "%s/answers", dirname(strdup(self.dli_fname)));
+}
+
+static FILE *open_answer(device of, const char *query) {
+    char path[8192];
+    if (of == DRIVER) snprintf(path, sizeof path, "%s/%s", folder, query);
+    else snprintf(path, sizeof path, "%s/%lu/%s", folder, of, query);
+    return fopen(path, "r");
+}
+
+static int ask(device of, const char *query, const char *format, ...) {
+    char line[256] = "";
+    FILE *file = of == DRIVER ? NULL : open_answer(of, "all");
+    if (!file && !(file = open_answer(of, query))) return NOT_SUPPORTED;
+    fgets(line, sizeof line, file);
+    fclose(file);
+    int code;
+    if (sscanf(line, "error %d", &code) == 1) return code;
+    if (!strcmp(line, "crash")) abort();
+    while (!strcmp(line, "hang")) pause();
+    va_list values;
+    va_start(values, format);
+    vsscanf(line, format, values);
+    va_end(values);
+    return SUCCESS;
+}
+
+int nvmlInitWithFlags(unsigned flags) { return ask(DRIVER, "init", ""); }
+int nvmlDeviceGetCount_v2(unsigned *count) { return ask(DRIVER, "count", "%u", count); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *gpu) {
+    return ask(*gpu = index + 1, "handle", "");
+}
+int nvmlDeviceGetPciInfo_v3(device d, pci_info *info) { return ask(d, "address", "%31s", info->bus_id); }
+int nvmlDeviceGetUUID(device d, char *uuid, unsigned size) { return ask(d, "uuid", "%95s", uuid); }
+int nvmlDeviceGetName(device d, char *name, unsigned size) { return ask(d, "name", "%95[^\n]", name); }
+int nvmlDeviceGetMemoryInfo(device d, u64 *total) { return ask(d, "memory", "%llu", total); }
+
+#ifndef MINIMAL
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { return ask(DRIVER, "version", "%79s", text); }
+int nvmlDeviceGetMinorNumber(device d, unsigned *minor) { return ask(d, "minor", "%u", minor); }
+int nvmlDeviceGetCudaComputeCapability(device d, int *major, int *minor) {
+    return ask(d, "capability", "%d.%d", major, minor);
+}
+
+int nvmlDeviceGetMigMode(device d, unsigned *now, unsigned *next) { return ask(d, "mig_mode", "%u", now); }
+int nvmlDeviceGetMaxMigDeviceCount(device d, unsigned *count) { return *count = 7, SUCCESS; }
+int nvmlDeviceGetMigDeviceHandleByIndex(device d, unsigned index, device *instance) {
+    return ask(*instance = 1000 * d + index, "handle", "");
+}
+int nvmlDeviceGetGpuInstanceId(device d, unsigned *id) { return ask(d, "gpu_instance", "%u", id); }
+int nvmlDeviceGetComputeInstanceId(device d, unsigned *id) { return ask(d, "compute_instance", "%u", id); }
+
+/* A link's file is "ADDRESS KIND". */
+static int ask_link(device d, unsigned link, const char *format, void *value) {
+    char query[32];
+    snprintf(query, sizeof query, "link%u", link);
+    return ask(d, query, format, value);
+}
+int nvmlDeviceGetNvLinkState(device d, unsigned link, unsigned *active) {
+    return *active = 1, ask_link(d, link, "", NULL);
+}
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(device d, unsigned link, pci_info *info) {
+    return ask_link(d, link, "%31s", info->bus_id);
+}
+int nvmlDeviceGetNvLinkRemoteDeviceType(device d, unsigned link, unsigned *kind) {
+    return ask_link(d, link, "%*s %u", kind);
+}
+
+int nvmlDeviceGetGpuFabricInfo(device d, fabric_info *f) {
+    return ask(d, "fabric", "%hhu %u %llu %u", &f->state, &f->status, f->cluster, &f->clique);
+}
+int nvmlDeviceGetRemappedRows(device d, unsigned *fixed, unsigned *bad, unsigned *pending, unsigned *failed) {
+    return ask(d, "remapping", "%u %u", pending, failed);
+}
+int nvmlDeviceGetRetiredPagesPendingStatus(device d, unsigned *pending) {
+    return ask(d, "retirement_pending", "%u", pending);
+}
+int nvmlDeviceGetTotalEccErrors(device d, unsigned uncorrected, unsigned lifetime, u64 *count) {
+    return uncorrected && !lifetime ? ask(d, "uncorrected_errors", "%llu", count) : NOT_SUPPORTED;
+}
+int nvmlDeviceGetFieldValues(device d, int count, field *f) {
+    f->status = f->id == 230 ? ask(d, "recovery_action", "%llu", &f->value) : NOT_SUPPORTED;
+    return SUCCESS;
+}
+
+/* The file "event" is "DEVICE TYPE DATA", and is removed once delivered. */
+static u64 registered[1000];
+int nvmlEventSetCreate(void **set) { return *set = registered, SUCCESS; }
+int nvmlDeviceRegisterEvents(device d, u64 types, void *set) { return registered[d] = types, SUCCESS; }
+int nvmlEventSetWait_v2(void *set, event *e, unsigned milliseconds) {
+    char path[8192];
+    snprintf(path, sizeof path, "%s/event", folder);
+    for (unsigned waited = 0; waited < milliseconds; waited += 100, usleep(100000))
+        if (!ask(DRIVER, "event", "%lu %llu %llu", &e->source, &e->type, &e->data))
+            if (registered[e->source] & e->type) return unlink(path), SUCCESS;
+    return TIMEOUT;
+}
+#endif
