@@ -1,3 +1,4 @@
+import doctest
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import pytest
 
 import nodeagent
 from tests.support.jobs import StoredCluster
+from tests.support.sandbox import CHECKOUT
 
 ASK = """
 import json, os, nodeagent
@@ -74,3 +76,10 @@ def test_initializing_jax_outside_exec_is_explained(monkeypatch):
     monkeypatch.delenv("JAX_COORDINATOR_ADDRESS", raising=False)
     with pytest.raises(nodeagent.NodeAgentError, match=r"exec jax.*JAX_COORDINATOR_ADDRESS"):
         nodeagent.initialize_jax()
+
+
+def test_the_manuals_examples_hold():
+    failed, attempted = doctest.testfile(
+        str(CHECKOUT / "docs/python-api.md"), module_relative=False
+    )
+    assert (failed, attempted) == (0, 6)

@@ -40,7 +40,7 @@ def server_def(
         str | None, Option(metavar="NAME", help="Default: worker.", rich_help_panel=LOCALHOST)
     ] = None,
     task: Annotated[
-        int | None, Option(metavar="I", help="Whose it is. Default: 0.", rich_help_panel=LOCALHOST)
+        int | None, Option(metavar="I", help="Default: node.task, or 0.", rich_help_panel=LOCALHOST)
     ] = None,
     port: Annotated[
         int | None, Option(metavar="N", help="Task 0's. Default: 2222.", rich_help_panel=LOCALHOST)

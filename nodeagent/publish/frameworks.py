@@ -78,7 +78,7 @@ def _torch(view: TaskView, around: Surroundings) -> Launch:
         "PET_MASTER_PORT": str(master.port),
         "PET_NNODES": str(len(members)),
         "PET_NODE_RANK": str(view.me.task),
-        "PET_NPROC_PER_NODE": str(view.count("GPU") or 1),
+        "PET_NPROC_PER_NODE": str(view.count("GPU") or view.count("XPU") or 1),
     }
     # Gloo otherwise offers peers whatever the host name resolves to, which is often 127.0.1.1.
     if interface := around.environ.get("GLOO_SOCKET_IFNAME") or around.interface:

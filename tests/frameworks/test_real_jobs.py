@@ -12,7 +12,7 @@ from tests.support.machines import Machine
 from tests.support.network import Network
 
 PROGRAMS = Path(__file__).with_name("programs")
-PATIENCE = 500
+PATIENCE = 300
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(PATIENCE + 100)]
 
