@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from nodeagent.cluster.errors import LeaseLostError
 from nodeagent.cluster.gateway import SHORTEST_TRY, Gateway, RefusalError
-from nodeagent.cluster.retry import attempts
+from nodeagent.cluster.retry import LONGEST_PAUSE, pause
 from nodeagent.cluster.store import Entry, Page, Read, Reply, Write
 from nodeagent.errors import UnavailableError
 from nodeagent.settings.cluster import RegistrySettings, RegistryUrl
@@ -91,14 +91,12 @@ class EtcdStore:
         writes: Sequence[Write] = (),
         expect: Mapping[str, int] | None = None,
     ) -> Reply:
-        ranges = [{"request_range": _range(read)} for read in reads]
         request = {
             "compare": [
                 {"key": key.encode(), "target": "MOD", "mod_revision": revision}
                 for key, revision in (expect or {}).items()
             ],
-            "success": [*map(_operation, writes), *ranges],
-            "failure": ranges if expect else [],
+            "success": [*map(_operation, writes), *({"request_range": _range(r)} for r in reads)],
         }
         try:
             reply = self._gateway.call("kv/txn", request, _Transaction)
@@ -131,9 +129,7 @@ class EtcdStore:
         mirror = _Mirror(self._gateway, Read(prefix, prefix=True), deadline, self._timeout)
         yield mirror.load()
         outage: UnavailableError | None = None
-        for _ in attempts(deadline):
-            if time.monotonic() >= deadline:
-                break
+        while (began := time.monotonic()) < deadline:
             try:
                 yield from mirror.watch()
                 outage = None
@@ -141,6 +137,8 @@ class EtcdStore:
                 if not outage:
                     log.warning(f"{error.message}; still trying")
                 outage = error
+            if time.monotonic() - began < LONGEST_PAUSE:
+                pause(LONGEST_PAUSE, deadline)
         if outage:
             raise outage
 

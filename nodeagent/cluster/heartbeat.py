@@ -25,6 +25,7 @@ class Heartbeat:
         self._node = node_name(settings)
         self._lease = new_lease()
         self._stopwatch = registry.keys.stopwatch(self._node)
+        self._joined = False
         self._published: Advertisement | None = None
         self._stopped = threading.Event()
 
@@ -36,7 +37,7 @@ class Heartbeat:
         as before if `up` makes this node a member again.
         """
         registry, store = self._registry, self._registry.store
-        joined = self._published is not None
+        joined = self._joined
         if not (joined and store.renew(self._lease)):
             store.grant(self._lease, self._settings.registry.ttl)
         if not (joined and store.renew(self._stopwatch)):
@@ -47,9 +48,11 @@ class Heartbeat:
             record = registry.record(self._node, standing)
             if standing.presence.first and standing.presence.first.lease == self._lease:
                 return standing.member(record)
+        # A write that fails may still have been made.
+        self._published = None
         applicant = Applicant(registry, self._settings, self._lease)
         member = applicant.resume(advertisement) if joined else applicant.join(advertisement)
-        self._published = advertisement
+        self._joined, self._published = True, advertisement
         if self._stopped.is_set():
             self.stop()
         return member
@@ -68,6 +71,6 @@ class Heartbeat:
                 Write(keys.record(self._node), encode(record)),
                 Write(keys.presence(self._node), None),
             ]
-            if registry.commit(writes, {keys.record(self._node): standing.stored.revision}):
+            if registry.commit(writes, standing.unchanged(keys, self._node)):
                 return
         raise registry.contended()

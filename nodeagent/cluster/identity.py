@@ -37,12 +37,9 @@ def own_host(settings: Settings) -> str:
         if (source := _source_toward(endpoint)) and _is_routable(source):
             return source
     interfaces = psutil.net_if_addrs()
-    candidates = _default_interfaces()
-    if endpoints:
-        candidates += [name for name, stats in psutil.net_if_stats().items() if stats.isup]
     hosts = (
         found.address
-        for name in candidates
+        for name in _interfaces_by_preference(any_that_is_up=bool(endpoints))
         for found in interfaces.get(name, ())
         if found.family in (socket.AF_INET, socket.AF_INET6)
     )
@@ -78,11 +75,14 @@ def _source_toward(endpoint: Address) -> str | None:
     return None
 
 
-def _default_interfaces() -> list[str]:
-    """The interfaces that have a default route: IPv4 first, and the lowest metric first."""
-    ipv4 = [(int(row[6]), row[0]) for row in _routes("route") if row[7] == "00000000"]
-    ipv6 = [(int(row[5], 16), row[9]) for row in _routes("ipv6_route") if row[1] == "00"]
-    return [name for _, name in sorted(ipv4) + sorted(ipv6) if name != "lo"]
+def _interfaces_by_preference(*, any_that_is_up: bool) -> Iterator[str]:
+    """Those with a default route come first: IPv4 before IPv6, and the lowest metric first."""
+    ipv4 = ((int(row[6]), row[0]) for row in _routes("route") if row[7] == "00000000")
+    ipv6 = ((int(row[5], 16), row[9]) for row in _routes("ipv6_route") if row[1] == "00")
+    for routes in (ipv4, ipv6):
+        yield from (name for _, name in sorted(routes) if name != "lo")
+    if any_that_is_up:
+        yield from (name for name, stats in psutil.net_if_stats().items() if stats.isup)
 
 
 def _routes(table: str) -> Iterator[list[str]]:

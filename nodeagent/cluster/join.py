@@ -20,6 +20,7 @@ from nodeagent.cluster.presence import Presence, served_here
 from nodeagent.cluster.record import Advertisement, Member
 from nodeagent.cluster.registry import Registry, Standing, text_of
 from nodeagent.cluster.store import ABSENT, Page, Read, Write, new_lease
+from nodeagent.errors import NodeAgentError, UnavailableError
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import Address
 
@@ -65,6 +66,7 @@ class Applicant:
         self._presence = Presence.own(own_host(settings), settings.registry.ttl)
         self._given = Address.parse(self._wanted.address) if self._wanted.address else None
         self._ticket = self._keys.ticket(self._wanted.job, self._node)
+        self._queued = False
 
     def check(self) -> None:
         self._plan(self._look(), attempt=0)
@@ -72,8 +74,11 @@ class Applicant:
     def join(self, advertisement: Advertisement) -> Member:
         try:
             return self._settle(advertisement, members_only=False)
-        except (ConflictError, JobFullError):
-            self._registry.store.transact([], [Write(self._ticket, None)])
+        except NodeAgentError as error:
+            # After an outage the ticket stays, to keep this node's place for its next try.
+            passing = isinstance(error, UnavailableError) and not isinstance(error, JobFullError)
+            if self._queued and not passing:
+                self._registry.commit([Write(self._ticket, None)], {})
             raise
 
     def resume(self, advertisement: Advertisement) -> Member:
@@ -105,23 +110,28 @@ class Applicant:
         return _Look(Standing(*own), addresses, loopback)
 
     def _draw_ticket(self) -> _Look:
-        """Look and, unless this node is a member already, queue up in the same request."""
+        """Queue up and look in one request. A member, or a node with a ticket, only looks."""
         lease = self._lease
         if not lease:
             lease = new_lease()
             self._registry.store.grant(lease, self._settings.registry.timeout + self._presence.ttl)
-        drawn, (*own, addresses, loopback, tickets, tasks) = self._registry.store.transact(
+        # A ticket that cannot be used would make those behind it skip an index.
+        address = [self._keys.address(*self._given)] if self._given else []
+        drawn, pages = self._registry.store.transact(
             self._reads() + queue.glance(self._keys, self._wanted.job),
             [Write(self._ticket, b"", lease)],
-            {self._keys.record(self._node): ABSENT, self._ticket: ABSENT},
+            dict.fromkeys([self._keys.record(self._node), self._ticket, *address], ABSENT),
         )
-        aim = queue.aim_from_glance(tickets, tasks) if drawn else None
-        return _Look(Standing(*own), addresses, loopback, aim)
+        self._queued = True
+        if not drawn:
+            return self._look()
+        *own, addresses, loopback, tickets, tasks = pages
+        return _Look(Standing(*own), addresses, loopback, queue.aim_from_glance(tickets, tasks))
 
     def _plan(self, look: _Look, attempt: int) -> _Plan:
         registry, node, standing = self._registry, self._node, look.standing
         beside_serve = served_here(
-            registry.store, node, standing.presence.first, self._presence.host, self._lease
+            registry.store, node, standing.presence.first, self._presence, self._lease
         )
         previous = registry.record(node, standing) if standing.stored.entries else None
         try:
@@ -179,11 +189,9 @@ class Applicant:
 
     def _commit(self, look: _Look, plan: _Plan, record: Record) -> bool:
         keys, node, standing = self._keys, self._node, look.standing
-        expect = plan.place.expect | {
-            keys.record(node): standing.stored.revision,
-            keys.presence(node): standing.presence.revision,
-        }
-        writes = [Write(self._ticket, None), Write(keys.farewell(node), None)]
+        expect = plan.place.expect | standing.unchanged(keys, node)
+        writes = [Write(self._ticket, None)]
+        writes += [Write(entry.key, None) for entry in standing.farewell.entries]
         if replaced := plan.place.replaces:
             farewell = f"lost task {record.task} of job {record.job} to {node}"
             writes += self._registry.departure(replaced.node, farewell)
@@ -201,7 +209,7 @@ class Applicant:
             presence = msgspec.json.encode(self._presence)
             writes.append(Write(keys.presence(node), presence, self._lease))
         elif not plan.beside_serve:
-            writes.append(Write(keys.presence(node), None))
+            writes += [Write(entry.key, None) for entry in standing.presence.entries]
 
         committed = self._registry.commit(writes, expect)
         if committed and replaced:

@@ -47,7 +47,9 @@ def automatic(registry: Registry, wanted: NodeSettings, node: str, aim: int | No
     if wanted.job_size is None or task < wanted.job_size:
         return Place(task, {registry.keys.task(wanted.job, task): ABSENT})
 
-    members = registry.membership().members
+    # A spare asks at every beat, so it reads the whole cluster only when someone may be down.
+    census = registry.census()
+    members = registry.membership().members if census.heartbeats < census.members else ()
     down = [member for member in members if member.job == wanted.job and member.state == "down"]
     # Newcomers start at their own place in the queue, so that they do not all want the same task.
     start = task - wanted.job_size
@@ -78,6 +80,4 @@ def instead_of(registry: Registry, wanted: NodeSettings, holder: str) -> Place |
         or registry.seconds_down(record) < wanted.takeover_after
     ):
         return None
-    keys = registry.keys
-    still_down = {keys.record(holder): standing.stored.revision, keys.presence(holder): ABSENT}
-    return Place(record.task, still_down, replaces=record)
+    return Place(record.task, standing.unchanged(registry.keys, holder), replaces=record)

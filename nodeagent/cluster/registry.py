@@ -29,6 +29,19 @@ class Standing(NamedTuple):
     def member(self, record: Record) -> Member:
         return record.member(present=bool(self.presence.entries))
 
+    def unchanged(self, keys: Keys, node: str) -> dict[str, int]:
+        """The condition that the node's record and presence are still as they were read."""
+        return {
+            keys.record(node): self.stored.revision,
+            keys.presence(node): self.presence.revision,
+        }
+
+
+class Census(NamedTuple):
+    members: int
+    heartbeats: int
+    generation: int
+
 
 class Registry:
     def __init__(self, store: Store, settings: RegistrySettings) -> None:
@@ -61,6 +74,15 @@ class Registry:
         """One member, at a cost that does not grow with the cluster. Raises NotMemberError."""
         standing = self.standing(node)
         return standing.member(self.record(node, standing))
+
+    def census(self) -> Census:
+        """Counts, in a reply whose size does not grow with the cluster."""
+        keys = self.keys
+        counted = [Read(key, prefix=True, limit=1) for key in (keys.record(), keys.presence())]
+        records, present, generation = self.store.transact([*counted, Read(keys.generation)]).pages
+        return Census(
+            records.total, present.total, generation.first.version if generation.first else 0
+        )
 
     def dated(self, memberships: Iterable[Membership]) -> Iterator[Membership]:
         """Fill in `since` for members whose heartbeat lapsed, at two requests for each lapse."""
@@ -103,24 +125,32 @@ class Registry:
         removed: Member | BadRecord | None = None
         for _ in self.attempts():
             standing = self.standing(node)
-            if not standing.stored.entries:
+            found, claims = self._holdings(node, standing)
+            if not found:
                 return removed
-            try:
-                record = self.record(node, standing)
-                removed = standing.member(record)
-                reads = [Read(key) for key in record.claims(self.keys)]
-            except BadRecordError as error:
-                removed = error.record
-                reads = [Read(self.keys.claims, prefix=True)]
-            writes = self.departure(node, farewell) + [
-                Write(claim.key, None)
-                for page in self.store.transact(reads).pages
-                for claim in page.entries
-                if claim.value == node.encode()
-            ]
+            removed = found
+            writes = self.departure(node, farewell) + [Write(key, None) for key in claims]
             if self.commit(writes, {self.keys.record(node): standing.stored.revision}):
                 return removed
         raise self.contended()
+
+    def _holdings(
+        self, node: str, standing: Standing
+    ) -> tuple[Member | BadRecord | None, list[str]]:
+        """With no record to go by, every claim is searched for the node's name."""
+        found: Member | BadRecord | None = None
+        reads = [Read(self.keys.claims, prefix=True)]
+        if entry := standing.stored.first:
+            try:
+                record = decode(entry, self.keys)
+                found, reads = standing.member(record), [*map(Read, record.claims(self.keys))]
+            except BadRecordError as error:
+                found = error.record
+        pages = self.store.transact(reads).pages
+        claims = [e.key for page in pages for e in page.entries if e.value == node.encode()]
+        if claims and not found:
+            found = BadRecord(self.keys.record(node), "is missing")
+        return found, claims
 
     def departure(self, node: str, farewell: str) -> list[Write]:
         """The writes that take a node out of the view. Its claims are the caller's to settle."""

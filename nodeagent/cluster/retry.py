@@ -14,8 +14,11 @@ def attempts(deadline: float) -> Iterator[int]:
     longest = FIRST_PAUSE
     for attempt in itertools.count():
         yield attempt
-        remaining = deadline - time.monotonic()
-        if remaining <= 0:
+        if time.monotonic() >= deadline:
             return
-        time.sleep(min(random.uniform(longest / 2, longest), remaining))
+        pause(longest, deadline)
         longest = min(longest * 2, LONGEST_PAUSE)
+
+
+def pause(longest: float, deadline: float) -> None:
+    time.sleep(max(min(random.uniform(longest / 2, longest), deadline - time.monotonic()), 0))

@@ -41,13 +41,12 @@ class SqliteStore:
         expect: Mapping[str, int] | None = None,
     ) -> Reply:
         with self._transaction(write=bool(writes)) as database:
-            committed = all(
-                _read(database, Read(key)).revision == revision
-                for key, revision in (expect or {}).items()
-            )
-            for write in writes if committed else ():
+            for key, revision in (expect or {}).items():
+                if _read(database, Read(key)).revision != revision:
+                    return Reply(committed=False, pages=())
+            for write in writes:
                 _write(database, write)
-            return Reply(committed, tuple(_read(database, read) for read in reads))
+            return Reply(committed=True, pages=tuple(_read(database, read) for read in reads))
 
     def grant(self, lease: int, ttl: float) -> None:
         with self._transaction(write=True) as database:

@@ -66,7 +66,7 @@ class Store(Protocol):
         writes: Sequence[Write] = (),
         expect: Mapping[str, int] | None = None,
     ) -> Reply:
-        """In one step: write if each key is at its expected revision, and then read.
+        """In one step, and only if each key is at its expected revision: write, then read.
 
         When a reply is lost the step is repeated, so "not committed" can mean "already done".
         """

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from nodeagent.cluster.record import Member, Membership
+from nodeagent.cluster.record import BadRecord, Member, Membership
 from nodeagent.cluster.registry import Registry
 from nodeagent.errors import UnavailableError, UsageError
 from nodeagent.settings.cluster import job_name
@@ -35,6 +35,7 @@ class Progress(NamedTuple):
     wanted: Mapping[str, int]
     ready: Mapping[str, int]
     missing: tuple[Missing, ...]
+    bad_records: tuple[BadRecord, ...] = ()
 
     def __str__(self) -> str:
         return ", ".join(f"{job} {self.ready[job]}/{count}" for job, count in self.wanted.items())
@@ -45,8 +46,9 @@ ProgressCallback = Callable[[Progress], None]
 
 class WaitTimeoutError(UnavailableError):
     def __init__(self, timeout: float, progress: Progress) -> None:
-        named = [str(missing) for missing in progress.missing[:MAX_NAMED]]
-        if more := len(progress.missing) - len(named):
+        faults = (*progress.missing, *progress.bad_records)
+        named = [str(fault) for fault in faults[:MAX_NAMED]]
+        if more := len(faults) - len(named):
             named.append(f"and {more} more")
         super().__init__(
             f"timed out after {timeout:g} s with {progress} ready; {'; '.join(named)}",
@@ -95,7 +97,7 @@ def progress_of(membership: Membership, wanted: Mapping[str, int]) -> Progress:
             jobs[member.job].append(member)
     missing = (_missing(job, members, wanted[job]) for job, members in jobs.items())
     ready = {job: sum(member.ready for member in members) for job, members in jobs.items()}
-    return Progress(wanted, ready, tuple(itertools.chain(*missing)))
+    return Progress(wanted, ready, tuple(itertools.chain(*missing)), membership.bad_records)
 
 
 def why_not_ready(member: Member) -> str:

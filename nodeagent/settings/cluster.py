@@ -58,8 +58,6 @@ class RegistryUrl(NamedTuple):
             return cls(scheme, path=absolute_path(rest))
         if scheme not in ("etcd", "etcds"):
             raise ValueError("a registry is sqlite:///PATH, etcd://HOST:PORT,... or etcds://...")
-        if "@" in rest:
-            raise ValueError("a login goes in registry.user and registry.password_file")
         parts = [part.strip().removeprefix(f"{scheme}://").rstrip("/") for part in rest.split(",")]
         endpoints = dict.fromkeys(Address.parse(part, ETCD_PORT) for part in parts if part)
         if not 1 <= len(endpoints) <= MAX_ENDPOINTS:
@@ -96,7 +94,12 @@ def _address(text: str) -> str:
 
 
 def _registry_url(text: str) -> str:
-    return str(RegistryUrl.parse(text))
+    # An error from here would quote the password, so the section refuses it instead.
+    return text if _holds_login(text) else str(RegistryUrl.parse(text))
+
+
+def _holds_login(url: str) -> bool:
+    return "@" in url and not url.lower().startswith("sqlite:")
 
 
 class NodeSettings(Section, frozen=True):
@@ -130,6 +133,8 @@ class RegistrySettings(Section, frozen=True):
     password_file: AbsolutePath | None = None
 
     def __post_init__(self) -> None:
+        if _holds_login(self.url or ""):
+            raise ValueError("url cannot hold a login; set user and password_file")
         if self.key_file and not self.cert_file:
             raise ValueError("key_file needs cert_file")
         if self.password_file and not self.user:

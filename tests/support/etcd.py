@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import re
 import secrets
 import ssl
 import subprocess
@@ -88,12 +89,20 @@ class Etcd:
 
     def call(self, path, **request):
         """Ask the gateway directly, with none of the product's code."""
+        body = {name: _encoded(value) for name, value in request.items()}
+        return self._request("POST", f"/v3/{path}", json=body).json()
+
+    def metric(self, name):
+        """The sum over all its labels."""
+        lines = self._request("GET", "/metrics").data.decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if re.match(rf"{name}[ {{]", line))
+
+    def _request(self, method, path, **options):
         manager = urllib3.PoolManager(retries=False, timeout=10, ssl_context=self._tls)
         with self._network(), manager:
-            body = {name: _encoded(value) for name, value in request.items()}
-            reply = manager.request("POST", f"{self._http}/v3/{path}", json=body)
+            reply = manager.request(method, self._http + path, **options)
         assert reply.status == 200, reply.data
-        return reply.json()
+        return reply
 
     def is_leader(self):
         status = self.call("maintenance/status")

@@ -1,0 +1,17 @@
+PRAGMA application_id = 1852793957;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE entries (revision INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE NOT NULL, value BLOB NOT NULL, version INTEGER NOT NULL, lease INTEGER NOT NULL);
+INSERT INTO "entries" VALUES(7,'/nodeagent/default/claims/tasks/worker/9999999998',CAST('b' AS BLOB),1,0);
+INSERT INTO "entries" VALUES(8,'/nodeagent/default/claims/addresses/b.test/2222',CAST('b' AS BLOB),1,0);
+INSERT INTO "entries" VALUES(10,'/nodeagent/default/view/nodes/b',CAST('{"format_version":1,"node":"b","job":"worker","task":1,"job_size":null,"address":"b.test:2222","address_given":true,"advertisement":{"devices":[{"type":"CPU","ordinal":0}],"disks":[],"scratch_dirs":[],"mask":{},"reasons":[]},"since":1798233644.8792913,"ttl":null,"stopped":false,"drained":null}' AS BLOB),1,0);
+INSERT INTO "entries" VALUES(11,'/nodeagent/default/gone/a',CAST('left' AS BLOB),1,7744125082652673986);
+INSERT INTO "entries" VALUES(12,'/nodeagent/default/view/generation',CAST('' AS BLOB),3,0);
+CREATE TABLE leases (id INTEGER PRIMARY KEY, ttl REAL NOT NULL, renewed REAL NOT NULL);
+INSERT INTO "leases" VALUES(3130867690237015328,120.0,1.79823364479103159907e+09);
+INSERT INTO "leases" VALUES(4156314785634851357,120.0,1.79823364482929515836e+09);
+INSERT INTO "leases" VALUES(7744125082652673986,2592000.0,1.798233644888677597e+09);
+CREATE INDEX entries_by_lease ON entries (lease);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('entries',12);
+COMMIT;
