@@ -68,8 +68,9 @@ def offer(inventory: Inventory, settings: AcceleratorSettings, environ: Mapping[
         present = by_vendor[vendor]
         left = {unit.key: unit for unit in present if unit.accelerator.usable}
         for why, allowed in _rules(vendor, present, chosen, settings, environ):
-            left = _narrow(left, allowed, why, withheld)
-        why = "CUDA cannot use it together with the advertised GPUs or MIG instances"
+            if not (left := _narrow(left, allowed, why, withheld)):
+                break
+        why = "MIG instances are left out, as CUDA cannot use them beside what is advertised"
         left = _narrow(left, _usable_together(list(left.values())), why, withheld)
         chosen += left.values()
         mask |= masks.mask(vendor, list(left.values()), present)

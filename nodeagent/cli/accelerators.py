@@ -28,7 +28,7 @@ PARTITION_NOUNS = {"mig": "MIG instance", "partition": "partition", "core": "cor
 def clear_faults(
     addresses: Annotated[
         list[str] | None,
-        Argument(metavar="[PCI_ADDRESS]...", help="The accelerators. Default: all of them."),
+        Argument(metavar="PCI_ADDRESS", help="The accelerators. Default: all of them."),
     ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,

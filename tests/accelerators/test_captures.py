@@ -67,7 +67,7 @@ def feed_from_hwloc(machine, name, bandwidth_of_a_link):
             pci_class, pci_id = re.match(r"(\w+) \[(\S+)]", function.get("pci_type")).groups()
             if (found := function.find("object/info[@name='NVIDIAUUID']/..")) is None:
                 machine.add_function(address, pci_id, pci_class, numa_node=node)
-                ends[f"PCIDev:{function.get('gp_index')}"] = (nvml.TO_UNKNOWN, address)
+                ends[f"PCIDev:{function.get('gp_index')}"] = (nvml.TO_SWITCH, address)
                 continue
             info = {entry.get("name"): entry.get("value") for entry in found}
             gpu = machine.add_nvidia_gpu(
@@ -203,3 +203,15 @@ def test_a_kernel_log_with_firmware_timeouts():
     records = [f"4,{number},0,-;{line.partition('] ')[2]}" for number, line in enumerate(lines)]
     alarms = filter(None, map(Parser().feed, records))
     assert [alarm[:2] for alarm in alarms] == [("0000:9b:00.0", 119)] * 5
+
+
+@pytest.mark.parametrize(
+    ("name", "devices"), [("sysfs-vm-p100", ["CPU:0", "GPU:0"]), ("sysfs-bmc-vga-only", ["CPU:0"])]
+)
+def test_a_node_with_a_capture_as_its_sys_advertises_its_gpus(tmp_path, sandbox, name, devices):
+    unpack(name, tmp_path / name)
+    sandbox.run("mount", "--bind", tmp_path / name / "sys", "/sys")
+    sandbox.nodeagent("up", env={"SYSTEMD_DEVICE_VERIFY_SYSFS": "0"})
+    assert sandbox.nodeagent("devices").stdout.split() == [
+        f"/job:worker/replica:0/task:0/device:{device}" for device in devices
+    ]

@@ -55,9 +55,11 @@ def when_due(machine, watch):
     pytest.fail("the watch asked for no scan")
 
 
+@pytest.fixture
 def listeners():
-    children = psutil.Process().children()
-    return [child for child in children if any("listener.py" in word for word in child.cmdline())]
+    """Lists the children started since the test began."""
+    earlier = psutil.Process().children()
+    return lambda: [child for child in psutil.Process().children() if child not in earlier]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_a_changed_recovery_action_is_read_from_nvml(machine, gpus):
         assert when_due(machine, watch) == ["unhealthy reset_required", "healthy"]
 
 
-def test_nvml_events_report_xids_and_ecc_errors(machine, gpus):
+def test_nvml_events_report_xids_and_ecc_errors(machine, gpus, listeners):
     with daemon(machine) as watch:
         gpus[1].send_event(48)
         assert when_due(machine, watch) == ["healthy", "unhealthy fault_xid_48"]
@@ -147,6 +149,14 @@ def test_a_lost_gpu_stays_withdrawn_while_nvml_is_silent_and_returns_when_mended
         gpus[0].recover()
         assert rescan(machine, watch) == ["healthy", "healthy"]
     assert faults.recall(memory_of(machine)).faults == ()
+
+
+def test_a_gpu_lost_between_a_scan_and_the_listeners_start_is_noticed(machine, gpus):
+    stale = machine.scan()
+    gpus[0].fall_off_the_bus()
+    with FaultWatch(AcceleratorSettings(), machine.root / "kmsg", memory_of(machine)) as watch:
+        watch.follow(stale)
+        assert when_due(machine, watch) == ["unhealthy lost", "healthy"]
 
 
 def test_a_reset_clears_a_fault_that_the_driver_confirmed(machine, gpus):
@@ -178,7 +188,7 @@ def test_the_backlog_counts_but_does_not_revive_a_cleared_fault(machine, gpus):
         assert rescan(machine, watch) == ["healthy", "unhealthy fault_xid_74"]
 
 
-def test_a_listener_runs_only_when_there_is_something_to_hear(machine, monkeypatch):
+def test_a_listener_runs_only_when_there_is_something_to_hear(machine, monkeypatch, listeners):
     monkeypatch.setenv(*machine.environment.popitem())
     machine.add_tpus(1)
     with capture_logs() as logs, daemon(machine) as watch:
@@ -193,7 +203,7 @@ def test_a_listener_runs_only_when_there_is_something_to_hear(machine, monkeypat
         assert not listeners()
 
 
-def test_a_dead_listener_is_replaced_at_the_next_scan(machine, gpus):
+def test_a_dead_listener_is_replaced_at_the_next_scan(machine, gpus, listeners):
     with daemon(machine) as watch:
         listeners()[0].kill()
         assert select.select([watch], [], [], 30)[0]

@@ -64,8 +64,11 @@ def main(*arguments: str) -> None:
     nvml.nvmlInitWithFlags(nvml.NVML_INIT_FLAG_NO_ATTACH)
     gpus, addresses = [], {}
     for index, _, address in (argument.partition("=") for argument in arguments):
-        gpus.append(nvml.nvmlDeviceGetHandleByIndex(int(index)))
-        addresses[identity(gpus[-1])] = address
+        try:
+            gpus.append(nvml.nvmlDeviceGetHandleByIndex(int(index)))
+            addresses[identity(gpus[-1])] = address
+        except nvml.NVMLError:
+            print("change", flush=True)  # It has failed since the scan that found it working.
     events = subscribe(gpus)
     reader = select.poll()
     reader.register(sys.stdout, select.POLLERR)
