@@ -59,7 +59,9 @@ class _Filesystem:
         run.ledger.update(self.identity, format_intent=uuid)
         if run.settings.discard and not unfinished:
             handle.run(["blkdiscard", device.node])
-        handle.attempt(lambda: edges.stamp(device.node, device.size_bytes, uuid))
+        handle.attempt(
+            lambda: edges.stamp(device.node, device.size_bytes, uuid, again=bool(unfinished))
+        )
         filesystems.make(device.node, uuid, handle)
         self.signature = Signature(run.settings.fs_type, uuid)
 

@@ -34,7 +34,8 @@ def set_up_raw(work: Work, volume: Volume) -> str:
     def reserve() -> None:
         run.ledger.update(ssd.identity, raw_uuid=new_uuid, raw_held_data=False, format_intent=None)
 
-    if known_uuid and not run.dry_run:
+    if known_uuid and volume.by_uuid_folder and not run.dry_run:
+        # Only this layout has names that must change when the data goes.
         seen_with_data = not disk.findings.error and not is_empty(disk.findings)
         held_data = disk.record.raw_held_data or seen_with_data
         run.ledger.update(ssd.identity, raw_uuid=known_uuid, raw_held_data=held_data)

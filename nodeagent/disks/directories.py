@@ -37,14 +37,19 @@ class Directory(Struct, frozen=True):
 
 
 def directories_to_bind(settings: DiskSettings) -> list[Directory]:
-    copies = {path: f"{PRIVATE_FOLDER}/{quote(path, safe='')}" for path in settings.bind}
-    if settings.ephemeral:
-        runtime = settings.container_runtime
-        copies |= {
-            f"/var/lib/{runtime}": runtime,
-            "/var/lib/kubelet": "kubelet",
-            "/var/log/pods": "log_pods",
-        }
+    paths = map(_real_parent, settings.bind)
+    chosen = [Directory(path, f"{PRIVATE_FOLDER}/{quote(path, safe='')}") for path in paths]
+    implied = ephemeral_directories(settings) if settings.ephemeral else []
+    return list({directory.path: directory for directory in chosen + implied}.values())
+
+
+def ephemeral_directories(settings: DiskSettings) -> list[Directory]:
+    """What the Kubernetes script's ephemeral mode binds, under the names that it uses."""
+    copies = {
+        f"/var/lib/{settings.container_runtime}": settings.container_runtime,
+        "/var/lib/kubelet": "kubelet",
+        "/var/log/pods": "log_pods",
+    }
     return [Directory(_real_parent(path), copy) for path, copy in copies.items()]
 
 

@@ -1,7 +1,9 @@
-"""The first and last MiB of a disk: whether they hold data, and our stamp in the last.
+"""The first and last MiB of a disk: whether they hold data, and our stamps in them.
 
-mkfs writes its signature last, so a killed one leaves data that names no owner. The stamp goes
-down first and carries the UUID of the intent, which tells that data from anyone else's.
+mkfs writes its signature last, so a killed one leaves data that names no owner. Two stamps with
+the intent's UUID go down before it, and count as blank. mkfs erases the one in the first block as
+it starts, and leaves the one in the last MiB: so unsigned data is ours only when the first is
+gone and the last is there.
 """
 
 import mmap
@@ -31,9 +33,14 @@ MAX_CHI_SQUARE = 420
 
 
 class Fill(StrEnum):
-    EMPTY = "empty"
+    ZEROS = "zeros"
+    ONES = "ones"
     NOISE = "noise"
     DATA = "data"
+
+
+# NVMe lets unwritten blocks read as either.
+EMPTY = frozenset({Fill.ZEROS, Fill.ONES})
 
 
 class Edges(Struct, frozen=True):
@@ -44,21 +51,24 @@ class Edges(Struct, frozen=True):
 
 def read_edges(node: str, size: int) -> Edges:
     fills = set()
-    head, stamp = b"", None
+    stamp_places = {0: b"", size - EDGE: b""}
     for offset, chunk in _chunks(node, size):
-        if offset == 0:
-            head = chunk[:BLOCK]
-        if offset == size - EDGE and (stamp := _stamp_in(chunk[:BLOCK])):
-            chunk = chunk[BLOCK:]
+        if offset in stamp_places:
+            stamp_places[offset] = chunk[:BLOCK]
+            chunk = chunk[BLOCK:] if _stamp_in(chunk[:BLOCK]) else chunk
         fills.add(_fill_of(chunk))
+    head, tail = stamp_places.values()
+    uuid = _stamp_in(tail)
+    being_formatted = uuid and (ZEROS.startswith(head) or UUID(uuid).bytes in head)
     # A mixture is structure: something was written to one part and not to the other.
-    fill = {"zeros": Fill.EMPTY, "ones": Fill.EMPTY, "noise": Fill.NOISE}.get("+".join(fills))
-    being_formatted = stamp and (ZEROS.startswith(head) or UUID(stamp).bytes in head)
-    return Edges(fill or Fill.DATA, stamp if being_formatted else None)
+    fill = fills.pop() if len(fills) == 1 else Fill.DATA
+    return Edges(fill, uuid if being_formatted else None)
 
 
-def stamp(node: str, size: int, uuid: str) -> None:
-    _write(node, {size - EDGE: _stamp_block(uuid), 0: bytes(BLOCK)})
+def stamp(node: str, size: int, uuid: str, *, again: bool) -> None:
+    """On a second try the leftovers of the first are there, so mkfs must count as started."""
+    block = _stamp_block(uuid)
+    _write(node, {size - EDGE: block, 0: bytes(BLOCK) if again else block})
 
 
 def zero_edges(node: str, size: int) -> None:
@@ -77,12 +87,12 @@ def is_noise(data: bytes) -> bool:
     return sum((counts[byte] - expected) ** 2 for byte in range(256)) / expected < MAX_CHI_SQUARE
 
 
-def _fill_of(chunk: bytes) -> str:
+def _fill_of(chunk: bytes) -> Fill:
     if ZEROS.startswith(chunk):
-        return "zeros"
-    if ONES.startswith(chunk):  # NVMe lets unwritten blocks read as either.
-        return "ones"
-    return "noise" if is_noise(chunk) else "data"
+        return Fill.ZEROS
+    if ONES.startswith(chunk):
+        return Fill.ONES
+    return Fill.NOISE if is_noise(chunk) else Fill.DATA
 
 
 def _chunks(node: str, size: int) -> Iterator[tuple[int, bytes]]:
@@ -113,11 +123,9 @@ def _stamp_in(block: bytes) -> str | None:
 
 
 def _write(node: str, blocks: dict[int, bytes]) -> None:
-    """Write these in order, each durable before the next. One that is so already is skipped."""
     with Path(node).open("r+b") as disk:
         for offset, block in blocks.items():
-            if os.pread(disk.fileno(), len(block), offset) != block:
-                disk.seek(offset)
-                disk.write(block)
-                disk.flush()
-                os.fdatasync(disk.fileno())
+            disk.seek(offset)
+            disk.write(block)
+        disk.flush()
+        os.fdatasync(disk.fileno())

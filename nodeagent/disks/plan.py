@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from nodeagent.disks.edges import Fill
+from nodeagent.disks.edges import EMPTY, Fill
 from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.ledger import Record
 from nodeagent.disks.mounts import Mount
@@ -110,7 +110,7 @@ def mounting_steps(site: Site) -> tuple[Step, ...]:
 
 
 def is_empty(findings: Findings) -> bool:
-    return not findings.error and not findings.signatures and findings.edges.fill == Fill.EMPTY
+    return not findings.error and not findings.signatures and findings.edges.fill in EMPTY
 
 
 def why_unusable(disk: Disk) -> tuple[Reason, ...]:

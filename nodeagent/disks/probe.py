@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from nodeagent.disks import raid
 from nodeagent.disks.devices import BlockDevice, number_at
-from nodeagent.disks.edges import Edges, Fill, read_edges
+from nodeagent.disks.edges import EMPTY, Edges, Fill, read_edges
 from nodeagent.disks.handle import Handle
 from nodeagent.disks.mounts import MountTable
 from nodeagent.disks.users import processes_using_device
@@ -51,7 +51,7 @@ def probe(device: BlockDevice, table: MountTable, handle: Handle) -> Findings:
         edges, exclusive = handle.attempt(
             lambda: (read_edges(device.node, device.size_bytes), opens_exclusively(device))
         )
-        if not signatures and edges.fill != Fill.EMPTY:
+        if not signatures and edges.fill not in EMPTY:
             signatures = _second_opinion(device, handle)
         return Findings(
             signatures,

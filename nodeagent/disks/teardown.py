@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 from nodeagent.command import CommandError
 from nodeagent.disks import layout, mount_points, raid
 from nodeagent.disks.devices import BlockDevice, number_at
-from nodeagent.disks.directories import PRIVATE_FOLDER, directories_to_bind
+from nodeagent.disks.directories import PRIVATE_FOLDER, ephemeral_directories
 from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.handle import Handle, open_handle
 from nodeagent.disks.ledger import Ledger
@@ -71,11 +72,11 @@ def is_our_member(device: BlockDevice, handle: Handle) -> bool:
 
 
 def is_our_mount(mount: Mount, settings: DiskSettings) -> bool:
-    bound = {(path.path, f"/{path.copy}") for path in directories_to_bind(settings)}
+    bound = {(path.path, f"/{path.copy}") for path in ephemeral_directories(settings)}
     return (
         layout.is_our_mount_point(mount.target, settings)
         or (mount.target, mount.root) in bound
-        or Path(mount.root).parent == Path("/", PRIVATE_FOLDER)
+        or unquote(mount.root) == f"/{PRIVATE_FOLDER}/{mount.target}"
     )
 
 

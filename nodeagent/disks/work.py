@@ -7,7 +7,7 @@ from msgspec import structs
 
 from nodeagent.disks import mount_points
 from nodeagent.disks.devices import BlockDevice
-from nodeagent.disks.edges import Fill
+from nodeagent.disks.edges import EMPTY, Fill
 from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.handle import Handle
 from nodeagent.disks.layout import Volume
@@ -52,7 +52,7 @@ class Work:
     refusals: dict[int, tuple[Reason, ...]] = field(default_factory=dict)
 
     def examine(self, device: BlockDevice, identity: str) -> Disk:
-        blank_fills = {Fill.EMPTY}
+        blank_fills = set(EMPTY)
         if all(ssd.claim.unwritten_is_noise for ssd in self.volume.ssds):
             blank_fills.add(Fill.NOISE)
         if self.run.settings.unsigned_data == "format":

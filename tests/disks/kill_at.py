@@ -1,0 +1,24 @@
+"""Runs nodeagent, and kills it just before its Nth change to the machine: kill_at.py N ARGS..."""
+
+import itertools
+import os
+import signal
+import sys
+
+from nodeagent.cli.main import main
+
+CHANGES = {"os.chmod", "os.chown", "os.mkdir", "os.rename", "os.symlink", "subprocess.Popen"}
+moment = int(sys.argv.pop(1))
+changes = itertools.count(1)
+sys.dont_write_bytecode = True
+
+
+def watch(event, arguments):
+    writes_to_disk = event == "open" and arguments[1] == "r+"
+    if (event in CHANGES or writes_to_disk) and next(changes) == moment:
+        print("killed before", event, arguments[:2], file=sys.stderr, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+sys.addaudithook(watch)
+main()

@@ -1,0 +1,84 @@
+"""Directories bound onto the SSDs."""
+
+import signal
+
+import pytest
+
+from tests.support.disks import hold, mounts, put, wrap
+from tests.support.sandbox import MIB, NOBODY
+
+APP = "/var/lib/my app"
+DESCRIBE = f"""cd '{APP}'; find . -printf '%p %y %U:%G %m %n %l\\n' | sort
+python -c "import os; print(os.getxattr('file', 'user.note'))" """
+
+
+@pytest.fixture
+def node(sandbox):
+    sandbox.add_google_ssds(2, size=64 * MIB)
+    sandbox.configure(f'[disks]\nbind = ["{APP}"]')
+    sandbox.shell(
+        f"mkdir -m 710 '{APP}'; cd '{APP}'; echo old >file; ln file twin; ln -s /etc link;"
+        "chown 12:34 . file; chmod 4750 file;"
+        "python -c \"import os; os.setxattr('file', 'user.note', b'kept')\""
+    )
+    return sandbox
+
+
+def refusal(node, **options):
+    (directory,) = node.json("mount-ssds", **options)["directories"]
+    assert not any("app" in target for target, _ in mounts(node))
+    return directory["reasons"][0]
+
+
+def test_contents_are_carried_over_once_and_the_original_stays(node):
+    original = node.shell(DESCRIBE)
+    assert node.json("mount-ssds", "--dry-run")["directories"][0]["steps"] == ["copy", "bind"]
+    node.nodeagent("mount-ssds")
+    assert node.disks[0].device in node.shell(f"findmnt -no SOURCE '{APP}'")
+    assert node.shell(DESCRIBE) == original
+    node.write(f"{APP}/file", "new")
+    assert not node.json("mount-ssds")["changed"]
+
+    node.reboot()
+    node.nodeagent("mount-ssds")
+    assert node.path(f"{APP}/file").read_text() == "new"
+    node.configure("")
+    node.nodeagent("unmount-ssds")
+    assert node.path(f"{APP}/file").read_text() == "old\n"
+
+
+def test_an_interrupted_copy_is_never_used(node):
+    original = node.shell(DESCRIBE)
+    env = wrap(node, "cp", 'real "$@"; rm "${!#}/file"; touch "${!#}/junk"; kill -KILL $PPID')
+    node.nodeagent("mount-ssds", env=env, status=-signal.SIGKILL)
+    node.nodeagent("mount-ssds")
+    assert node.shell(DESCRIBE) == original
+
+
+def test_a_copy_that_does_not_fit_leaves_the_original_in_use_and_the_ssd_empty(node):
+    node.shell(f"yes | head -c 80M >'{APP}/big'")
+    assert "No space left" in refusal(node, status=1)["message"]
+    assert node.shell("find /mnt/disks/ssd0 -type f") == ""
+
+
+def test_a_directory_in_use_is_refused_by_naming_its_user(node):
+    hold(node, f"exec 3<'{APP}/file'")
+    assert "in use by sleep (pid" in refusal(node, status=65)["message"]
+
+
+def test_a_directory_with_a_mount_inside_is_refused(node):
+    node.shell(f"mount -m -t tmpfs secrets '{APP}/pod'")
+    assert refusal(node, status=65)["code"] == "target_occupied"
+
+
+def test_another_disk_does_not_stand_in_for_the_one_that_holds_the_copies(node):
+    put(node.disks[0], b"rows")
+    assert refusal(node, status=65)["code"] == "no_storage"
+
+
+@pytest.mark.parametrize("plant", ["ln -s /run/victim .nodeagent", "mkdir -m 700 .nodeagent"])
+def test_nothing_that_another_user_left_in_the_mount_is_followed(node, plant):
+    node.shell("mkdir -m 700 /run/victim; nodeagent mount-ssds --config /dev/null")
+    node.shell(f"cd /mnt/disks/ssd0; {plant}", user=NOBODY)
+    assert refusal(node, status=65)["code"] == "target_occupied"
+    assert node.shell("ls -A /mnt/disks/ssd0/.nodeagent/") == ""

@@ -1,0 +1,35 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from nodeagent.disks.ledger import Ledger, Record
+
+UUID = "0b6c9d2e-1111-4222-8333-4444555566{:02}"
+
+
+def test_format_1_opens_whole(tmp_path):
+    shutil.copy(Path(__file__).with_name("samples") / "ledger-1.json", tmp_path / "disks.json")
+    ledger = Ledger(tmp_path)
+    assert [ledger[f"aws:AWS{n}"] for n in (1, 2, 3)] == [
+        Record(index=0, raw_uuid=UUID.format(0), raw_held_data=True),
+        Record(index=1, format_intent=UUID.format(1)),
+        Record(index=2, array_intent=UUID.format(2), wiped=True),
+    ]
+
+
+def test_an_update_is_on_disk_when_it_returns_whichever_thread_wrote_it(tmp_path):
+    ledger = Ledger(tmp_path)
+
+    def update_and_read_back(number):
+        ledger.update(f"disk{number}", format_intent=UUID.format(number))
+        return Ledger(tmp_path)[f"disk{number}"].format_intent
+
+    with ThreadPoolExecutor(32) as pool:
+        assert list(pool.map(update_and_read_back, range(64))) == list(map(UUID.format, range(64)))
+
+
+def test_a_disk_that_lost_its_index_is_still_known_to_be_raw(tmp_path):
+    ledger = Ledger(tmp_path)
+    ledger.update("old", index=0, raw_uuid=UUID.format(0))
+    ledger.remember_indices({"new": 0})
+    assert (ledger.indices, ledger["old"]) == ({"new": 0}, Record(raw_uuid=UUID.format(0)))

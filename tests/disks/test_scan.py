@@ -1,0 +1,148 @@
+"""Which disks count as local SSDs, and which index each gets."""
+
+import random
+
+import pytest
+
+from nodeagent.disks.devices import BlockDevice
+from nodeagent.disks.scan import classify
+from nodeagent.settings.disks import MatchRule
+from tests.support.disks import digest, outcomes, put
+from tests.support.sandbox import GIB, MIB, NOBODY
+
+AWS = "nvme-Amazon_EC2_NVMe_Instance_Storage_"
+
+
+def device(*links, model=None, serial=None, size=375 * GIB):
+    paths = tuple(f"/dev/disk/{'' if '/' in link else 'by-id/'}{link}" for link in links)
+    return BlockDevice(f"/dev/{hash((links, serial))}", 1, "", size, paths, model, serial)
+
+
+def verdict(disk, *rules, system=False):
+    scan = classify([disk], rules, {disk} if system else set(), {})
+    if scan.ssds:
+        return scan.ssds[0].claim.platform, scan.ssds[0].index
+    return scan.ignored[0].reason.code
+
+
+def indices(disks, remembered=None):
+    return {ssd.identity: ssd.index for ssd in classify(disks, (), set(), remembered or {}).ssds}
+
+
+@pytest.mark.parametrize(
+    ("disk", "expected"),
+    [
+        (device("google-local-ssd-11", model="EphemeralDisk"), ("google", 11)),
+        (device("scsi-0Google_EphemeralDisk_local-ssd-4"), ("google", 4)),
+        (device("google-local-nvme-ssd-23", model="nvme_card23"), ("google", 23)),
+        (device("google-local-ssd-0-part1"), "unrecognised"),
+        (device("google-local-ssd-0", model="PersistentDisk"), "network_disk"),
+        (device("google-local-ssd-0", "scsi-0Google_PersistentDisk_local-ssd-0"), "network_disk"),
+        (device("google-local-nvme-ssd-0", model="nvme_card-pd"), "network_disk"),
+        (device("nvme-nvme_card_nvme_card", model="nvme_card", serial="nvme_card"), "no_link"),
+        (device("google-local-ssd-64"), "over_limit"),
+        (device(f"{AWS}AWS1"), ("aws", 0)),
+        (device(f"{AWS}AWS1-part1"), "unrecognised"),
+        (device(model="Amazon EC2 NVMe Instance Storage", serial="AWS1"), ("aws", 0)),
+        (device("nvme-x", model="Amazon Elastic Block Store", serial="vol1"), "network_disk"),
+        (device("azure/local/by-index/3", "azure/local/by-serial/abc"), ("azure", 2)),
+        (device("nvme-Microsoft_NVMe_Direct_Disk_abc"), ("azure", 0)),
+        (device("nvme-x", model="MSFT NVMe Accelerator v1.0"), "network_disk"),
+        (device("nvme-Samsung_PM9A3_S1", model="Samsung PM9A3"), "unrecognised"),
+    ],
+)
+def test_each_cloud_is_recognised_with_no_setting(disk, expected):
+    assert verdict(disk) == expected
+
+
+@pytest.mark.parametrize(
+    ("rule", "claimed"),
+    [
+        (MatchRule(by_id="nvme-Samsung*"), True),
+        (MatchRule(by_id=" /dev/disk/by-id/NVME-samsung*"), True),
+        (MatchRule(model="samsung_pm9*", min_size="3.5 TB", max_size="4tib"), True),
+        (MatchRule(model="Samsung PM9A3", max_size="3TB"), False),
+        (MatchRule(by_id="nvme-*", model="Micron*"), False),
+    ],
+)
+def test_a_match_rule_claims_what_meets_all_its_conditions(rule, claimed):
+    disk = device("nvme-Samsung_PM9A3_S1", model="Samsung PM9A3", size=3840 * 10**9)
+    assert verdict(disk, rule) == (("match", 0) if claimed else "unrecognised")
+
+
+def test_nothing_claims_the_root_disk_or_a_network_disk():
+    anything = MatchRule(by_id="*")
+    assert verdict(device("nvme-boot"), anything, system=True) == "root_matched"
+    assert verdict(device("azure/local/by-index/1"), system=True) == "root_disk"
+    assert verdict(device("x", model="Amazon Elastic Block Store"), anything) == "network_disk"
+
+
+def test_two_disks_that_cannot_be_told_apart_are_both_passed_over():
+    scan = classify([device(f"{AWS}A"), device(f"{AWS}A_1")], (), set(), {})
+    assert [ignored.reason.code for ignored in scan.ignored] == ["ambiguous"] * 2
+
+
+def test_a_missing_disk_shifts_no_other_and_a_new_one_takes_the_lowest_gap():
+    first = indices([device(f"{AWS}{serial}") for serial in "DBCA"])
+    assert first == {"aws:A": 0, "aws:B": 1, "aws:C": 2, "aws:D": 3}
+    later = indices([device(f"{AWS}{serial}") for serial in "ZDB"], first)
+    assert later == {"aws:Z": 0, "aws:B": 1, "aws:D": 3}
+
+
+def test_google_nvme_follows_scsi_and_stays_when_the_last_scsi_disk_is_gone():
+    disks = [device(f"google-local-{name}") for name in ("nvme-ssd-0", "ssd-0", "ssd-1")]
+    first = indices(disks)
+    assert first == {"google:scsi-0": 0, "google:scsi-1": 1, "google:nvme-0": 2}
+    assert indices(disks[:2], first)["google:nvme-0"] == 2
+
+
+def test_scan_merges_links_orders_by_number_and_needs_no_root(sandbox):
+    ten = sandbox.add_disk("google-local-ssd-10", "scsi-0Google_EphemeralDisk_local-ssd-10")
+    two = sandbox.add_disk("google-local-ssd-2", size=GIB)
+    other = sandbox.add_disk("google-local-ssd-2-part1", "google-data")
+    sandbox.shell("ln -s ../../gone /dev/disk/by-id/google-local-ssd-3")
+    found = sandbox.json("scan", "--all", user=NOBODY)
+    assert [(d["index"], d["path"], d["device"], d["size_bytes"]) for d in found["disks"]] == [
+        (2, "/dev/disk/by-id/google-local-ssd-2", two.device, GIB),
+        (10, "/dev/disk/by-id/google-local-ssd-10", ten.device, 512 * MIB),
+    ]
+    ignored = {disk["device"]: disk["reason"]["code"] for disk in found["ignored_disks"]}
+    assert ignored[other.device] == "unrecognised"
+    assert "the google profile claims" in sandbox.nodeagent("scan", "--all").stdout
+    assert not sandbox.path("/var/lib/nodeagent").exists()
+
+
+def test_aws_indices_are_remembered_and_new_serials_get_the_same_paths(sandbox):
+    def add(serial):
+        return sandbox.add_disk(*(f"{AWS}{serial}{end}" for end in ("", "_1", "-ns-1")))
+
+    disks = {serial: add(serial) for serial in ("AWS3", "AWS1", "AWS2")}
+    sandbox.shell("nodeagent mount-ssds; touch /mnt/disks/ssd2/third")
+    sandbox.remove_disk(disks["AWS1"])
+    sandbox.reboot()
+    assert outcomes(sandbox.json("mount-ssds")) == {1: "mounted", 2: "mounted"}
+    add("AWS9")
+    assert outcomes(sandbox.json("mount-ssds"))[0] == "formatted"
+    assert sandbox.path("/mnt/disks/ssd2/third").exists()
+
+
+def test_an_encrypted_cloud_disk_that_reads_as_noise_comes_up_but_not_with_data_in_it(sandbox):
+    _, used = disks = [sandbox.add_disk(f"{AWS}AWS{n}", size=16 * MIB) for n in range(2)]
+    for seed, disk in enumerate(disks):
+        put(disk, random.Random(seed).randbytes(16 * MIB))
+    put(used, b"a header of some database " * 20, 8192)
+    before = digest(used)
+    assert outcomes(sandbox.json("mount-ssds", status=65)) == {0: "formatted", 1: "refused"}
+    assert digest(used) == before
+
+
+def test_a_rule_that_catches_a_system_disk_stops_the_run(sandbox):
+    system, spare = (sandbox.add_disk(name, size=32 * MIB) for name in ("ata-boot", "ata-spare"))
+    sandbox.shell(f"mkfs.ext4 -q {system.device}; mount -r {system.device} /boot")
+    before = digest(spare)
+    sandbox.configure('[[disks.match]]\nby_id = "ata-*"')
+    error = sandbox.nodeagent("mount-ssds", status=78).stderr
+    assert f"{system.device}: a disks.match rule catches it" in error
+    assert digest(spare) == before
+    sandbox.configure('[[disks.match]]\nby_id = "ata-spare"')
+    assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}

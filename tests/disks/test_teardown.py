@@ -1,0 +1,79 @@
+"""`unmount-ssds` and `wipe-ssds`."""
+
+import pytest
+
+from tests.support.disks import digest, hold, mounts, outcomes, put
+from tests.support.sandbox import MIB, NOBODY
+
+
+def test_unmounting_undoes_any_layout_and_keeps_the_data(sandbox):
+    sandbox.add_google_ssds(2)
+    sandbox.nodeagent("mount-ssds", "--spec", "1,scsi,block;1,scsi,fs")
+    sandbox.shell("echo kept >/mnt/disks/ssd1/file")
+    assert sandbox.json("unmount-ssds")["changed"]
+    assert mounts(sandbox) == []
+    assert sandbox.shell("find /mnt/disks /dev/disk/by-uuid -name '*ssd[-0-9]*'") == ""
+    assert not sandbox.json("unmount-ssds")["changed"]
+    sandbox.nodeagent("mount-ssds", "--block", 1)
+    assert sandbox.shell("cat /mnt/disks/ssd1/file") == "kept\n"
+
+
+@pytest.mark.parametrize("use", ["cd /mnt/disks/ssd0", "exec 3>/mnt/disks/ssd0/file"])
+def test_a_busy_mount_names_its_holder_and_the_others_are_unmounted(sandbox, use):
+    disks = sandbox.add_google_ssds(2)
+    sandbox.nodeagent("mount-ssds")
+    hold(sandbox, use)
+    pid = sandbox.shell("pgrep -x sleep").strip()
+    assert f"sleep (pid {pid})" in sandbox.nodeagent("unmount-ssds", status=1).stderr
+    assert mounts(sandbox) == [("/mnt/disks/ssd0", disks[0].device)]
+
+
+def test_someone_elses_mounts_are_left(sandbox):
+    theirs, _ = sandbox.add_google_ssds(2)
+    sandbox.shell(f"mkfs.ext4 -q {theirs.device}; mount -m {theirs.device} /mnt/theirs")
+    sandbox.nodeagent("mount-ssds", status=65)
+    sandbox.shell("mount -t tmpfs cover /mnt/disks/ssd1; touch /mnt/disks/ssd1/file")
+    assert "cover is mounted" in sandbox.nodeagent("unmount-ssds", status=1).stderr
+    sandbox.shell("mountpoint /mnt/theirs; test -e /mnt/disks/ssd1/file")
+
+
+def test_wiping_makes_the_named_disks_blank_and_spares_the_rest(sandbox):
+    disks = sandbox.add_google_ssds(4)
+    sandbox.shell(f"echo label: gpt | sfdisk -q --no-reread --no-tell-kernel {disks[3].device}")
+    sandbox.nodeagent("mount-ssds", "--block", 1, status=65)
+    sandbox.shell("echo rows | tee /dev/disk/nodeagent/ssd0 /mnt/disks/ssd{1,2}/file")
+    sandbox.nodeagent("wipe-ssds", 0, 1, 3, "--yes")
+    report = sandbox.json("mount-ssds")
+    assert outcomes(report) == {0: "formatted", 1: "formatted", 2: "unchanged", 3: "formatted"}
+    assert sandbox.shell("ls /mnt/disks/*/file") == "/mnt/disks/ssd2/file\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "user", "status", "message"),
+    [
+        (["0"], None, 2, "--yes"),
+        (["0", "7", "--yes"], None, 2, "index 7"),
+        (["0", "--yes"], NOBODY, 77, "root"),
+        (["0", "1", "--yes"], None, 65, "open in sleep"),
+        (["0", "2", "--yes"], None, 65, "mounted at /mnt/theirs"),
+    ],
+)
+def test_a_wipe_that_is_unconfirmed_or_unsafe_wipes_nothing(
+    sandbox, arguments, user, status, message
+):
+    disks = sandbox.add_google_ssds(3, size=32 * MIB)
+    put(disks[0], b"rows")
+    hold(sandbox, f"exec 3<{disks[1].device}")
+    sandbox.shell(f"mkfs.ext4 -q {disks[2].device}; mount -r -m {disks[2].device} /mnt/theirs")
+    before = [digest(disk) for disk in disks]
+    assert message in sandbox.nodeagent("wipe-ssds", *arguments, user=user, status=status).stderr
+    assert [digest(disk) for disk in disks] == before
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("", 1)])
+def test_a_terminal_is_asked_and_the_default_is_no(sandbox, answer, status):
+    (disk,) = sandbox.add_google_ssds(1, size=32 * MIB)
+    put(disk, b"rows")
+    script = f"echo {answer} | script -qec 'nodeagent wipe-ssds 0' /dev/null"
+    assert "google-local-ssd-0" in sandbox.shell(script, status=status)
+    assert (sandbox.shell(f"head -c4 {disk.device}") == "rows") == bool(status)

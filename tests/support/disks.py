@@ -1,0 +1,68 @@
+"""Ways to look at, and interfere with, the disks of a sandbox."""
+
+import hashlib
+import os
+import time
+
+from tests.support.sandbox import MIB
+
+LEDGER = "/var/lib/nodeagent/disks.json"
+
+
+def digest(disk):
+    """A hash of every byte of a disk. Holes in its image count as the zeros that they read as."""
+    os.fsync(disk.keeper)
+    hashed = hashlib.sha256()
+    with disk.image.open("rb") as image:
+        for offset in range(0, disk.image.stat().st_size, MIB):
+            if (block := os.pread(image.fileno(), MIB, offset)) != bytes(len(block)):
+                hashed.update(offset.to_bytes(8) + block)
+    return hashed.hexdigest()
+
+
+def put(disk, data, offset=0):
+    """Write through the device. A negative offset counts from the end."""
+    with open(disk.device, "r+b") as device:  # noqa: PTH123
+        device.seek(offset, os.SEEK_END if offset < 0 else os.SEEK_SET)
+        device.write(data)
+        device.flush()
+        os.fsync(device.fileno())
+
+
+def mounts(node):
+    """The block devices that are mounted, as sorted (target, source) pairs."""
+    lines = node.shell("findmnt --raw --noheadings --nofsroot --output TARGET,SOURCE").splitlines()
+    pairs = (tuple(line.split(" ")) for line in lines)
+    return sorted(pair for pair in pairs if pair[0] != "/" and pair[1].startswith("/dev/"))
+
+
+def outcomes(report):
+    return {disk["index"]: disk["outcome"] for disk in report["disks"]}
+
+
+def codes(report, index):
+    (disk,) = (disk for disk in report["disks"] if disk["index"] == index)
+    return [reason["code"] for reason in disk["reasons"]]
+
+
+def wrap(node, program, script):
+    """Put a script in front of a program, which it can run as `real`. Returns the environment."""
+    real = node.shell(f"command -v {program}").strip()
+    node.write(f"/run/wrappers/{program}", f'#!/bin/bash\nreal() {{ {real} "$@"; }}\n{script}\n')
+    node.path(f"/run/wrappers/{program}").chmod(0o755)
+    return {"PATH": f"/run/wrappers:{node.shell('echo $PATH').strip()}"}
+
+
+def wait_for_file(node, path):
+    deadline = time.monotonic() + 60
+    while not node.path(path).exists():
+        assert time.monotonic() < deadline, f"{path} never appeared"
+        time.sleep(0.02)
+
+
+def hold(node, script):
+    """Leave a `sleep` running with whatever this shell script opened."""
+    marker = f"/run/held-{time.monotonic_ns()}"
+    process = node.start("bash", "-euc", f"{script}; touch {marker}; exec sleep 600")
+    wait_for_file(node, marker)
+    return process
