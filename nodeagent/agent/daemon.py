@@ -1,11 +1,10 @@
-"""`serve`: keeps what the node advertises true.
+"""Keeps what the node advertises true.
 
 Whatever can be slow runs in a worker, which posts its result to the event loop. Only the loop
 changes what the daemon knows, so there are no locks.
 """
 
 import signal
-from contextlib import ExitStack
 from functools import partial
 
 import structlog
@@ -21,9 +20,8 @@ from nodeagent.agent.notify import Notifier
 from nodeagent.agent.publishers import Publishers
 from nodeagent.agent.readiness import seconds_to_ready
 from nodeagent.agent.worker import Worker
-from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.errors import ConflictError, NotMemberError
-from nodeagent.cluster.heartbeat import BEATS_PER_TTL, Heartbeat
+from nodeagent.cluster.heartbeat import Heartbeat
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import Member
 from nodeagent.cluster.registry import Registry
@@ -39,24 +37,6 @@ STORAGE_PERIOD_SECONDS = 5
 # For work that has no deadline of its own, such as reading sysfs.
 SLACK_SECONDS = 5
 REQUESTS_PER_BEAT = 6
-
-
-def serve(settings: Settings) -> None:
-    """Return on SIGTERM or SIGINT. Raise if the node can never hold the task that it asks for."""
-    notifier = Notifier()
-    # A request that hangs must leave time for another before the lease lapses.
-    ttl = settings.registry.ttl
-    timeout = min(settings.registry.timeout, ttl - ttl / BEATS_PER_TTL)
-    settings = replace(settings, registry=replace(settings.registry, timeout=timeout))
-    with ExitStack() as stack:
-        registry = stack.enter_context(open_registry(settings))
-        faults = stack.enter_context(FaultWatch(settings.accelerators))
-        daemon = Daemon(settings, registry, faults, notifier)
-        if settings.service.metrics:
-            from nodeagent.agent.metrics import exporting  # prometheus_client costs memory.
-
-            stack.enter_context(exporting(daemon, registry, settings))
-        daemon.run()
 
 
 class Daemon:
@@ -96,7 +76,6 @@ class Daemon:
         # Listening starts before the first scan, so that no change falls between the two.
         self._loop = self._listen()
         self.knowledge = Knowledge(describe_node(settings))
-        self.seconds_to_ready: float | None = None
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -192,8 +171,8 @@ class Daemon:
         before = self.knowledge
         if now == before:
             return
-        if self.seconds_to_ready is None and now.member and now.member.ready:
-            self.seconds_to_ready = seconds_to_ready(node_name(self._settings))
+        if now.ready and now.seconds_to_ready is None:
+            now = replace(now, seconds_to_ready=seconds_to_ready(node_name(self._settings)))
         self.knowledge = now
         log_changes(before, now)
         self._notifier.status(now.summary)

@@ -19,6 +19,7 @@ class Knowledge(Struct, frozen=True):
     """The registry's last word on this node. None before it joins, and after it loses its task."""
     trouble: str | None = None
     """Why the last heartbeat failed, if it did."""
+    seconds_to_ready: float | None = None
 
     @property
     def member(self) -> Member | None:
@@ -33,6 +34,10 @@ class Knowledge(Struct, frozen=True):
             return member.reasons
         absent = Reason("not_a_member", self.trouble or "it has not joined yet")
         return absent, *self.description.advertisement.reasons
+
+    @property
+    def ready(self) -> bool:
+        return not self.reasons
 
     @property
     def summary(self) -> str:
@@ -54,9 +59,9 @@ class Knowledge(Struct, frozen=True):
 
 def log_changes(before: Knowledge | None, now: Knowledge) -> None:
     """At the start, with nothing before, only what is amiss is news."""
-    _log_accelerators(before and before.description, now.description)
-    _log_disks(before and before.description, now.description)
-    was, member = before and before.member, now.member
+    _log_accelerators(before.description if before else None, now.description)
+    _log_disks(before.description if before else None, now.description)
+    was, member = before.member if before else None, now.member
     if member is None:
         return
     identity = {"node": member.node, "job": member.job, "task": member.task}

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from nodeagent.accelerators import faults
 from nodeagent.accelerators.scan import scan_accelerators
 from nodeagent.agent.describe import Description, describe
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.join import check_join, join
 from nodeagent.cluster.record import Member
 from nodeagent.cluster.registry import Registry
-from nodeagent.disks.provision import Report
+from nodeagent.disks.report import Report
 from nodeagent.disks.status import storage_status
 from nodeagent.errors import NodeAgentError, UnavailableError
 from nodeagent.settings import Settings
@@ -28,6 +29,7 @@ class Arrival(NamedTuple):
 
 def bring_up(settings: Settings, mount_ssds: Callable[[Settings], Report]) -> Arrival:
     """A request that cannot work is refused first. An absent registry does not hold up storage."""
+    faults.recall()  # A damaged memory of faults would otherwise surface only after the disks.
     with open_registry(settings) as registry:
         obstacle = _passing_obstacle(registry, settings)
         # A GPU driver can take as long to wake as the disks take to format.

@@ -67,6 +67,10 @@ class Worker:
         self._thread.join(max(deadline - time.monotonic(), 0))
 
     @property
+    def working(self) -> bool:
+        return self.problem is None and not self.hung
+
+    @property
     def hung(self) -> bool:
         began = self._began
         return began is not None and time.monotonic() - began > self._patience

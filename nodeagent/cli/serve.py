@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from nodeagent.agent import daemon
+from nodeagent.agent.serve import run_daemon
 from nodeagent.cli import options
 
 
@@ -30,4 +30,4 @@ def serve(
         | options.cluster_flags(node, cluster, registry)
         | {"registry.ttl": ttl, "service.metrics": metrics}
     )
-    daemon.serve(options.load_settings(config, flags))
+    run_daemon(options.load_settings(config, flags))

@@ -1,0 +1,126 @@
+"""The checks of this node's way into its cluster."""
+
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from nodeagent import command
+from nodeagent.agent.doctor.check import Verdict, ok, problem, warning
+from nodeagent.cluster import credentials
+from nodeagent.cluster.connect import open_registry, registry_url
+from nodeagent.cluster.errors import NotMemberError
+from nodeagent.cluster.identity import foreign_hosts, is_loopback, node_name, own_host
+from nodeagent.cluster.join import check_join
+from nodeagent.cluster.record import Member
+from nodeagent.publish import run_variables
+from nodeagent.settings import Settings
+from nodeagent.settings.cluster import DEFAULT_PORT, Address
+
+DAY = 24 * 3600
+EXPIRY_WARNING_DAYS = 14
+OPENSSL_TIMEOUT = 10
+
+
+class MemberChecks:
+    """`registry` runs first, so that the others check the address that the node really holds."""
+
+    def __init__(self) -> None:
+        self._member: Member | None = None
+
+    def registry(self, settings: Settings) -> Iterator[Verdict]:
+        with open_registry(settings) as registry:
+            try:
+                self._member = member = registry.member(node_name(settings))
+            except NotMemberError as error:
+                yield ok(f"{registry_url(settings)} can be read")
+                check_join(registry, settings)
+                yield warning(error.message, "Run `nodeagent up`, or start nodeagent.service.")
+                return
+        yield ok(f"{member.node} is {member.job}/{member.task} in {registry_url(settings)}")
+        if member.state == "down":
+            yield problem(
+                f"{member.node} is down, as no `nodeagent serve` renews its heartbeat",
+                "Run `systemctl start nodeagent`. `journalctl -u nodeagent` says why it stopped.",
+            )
+        if member.drained is not None:
+            yield warning(f"{member.node} is drained: {member.drained}", "Run `nodeagent undrain`.")
+
+    def address(self, settings: Settings) -> Iterator[Verdict]:
+        address = self._address(settings)
+        etcd_hosts = [endpoint.host for endpoint in registry_url(settings).endpoints]
+        if is_loopback(address.host) and foreign_hosts(etcd_hosts):
+            yield problem(
+                f"{address} is a loopback address, and the registry is on another machine",
+                "Bring the network up, or set node.address to one that the peers can reach.",
+            )
+        elif is_loopback(address.host):
+            yield ok(f"{address}, which only this machine can reach")
+        elif foreign_hosts([address.host]):
+            yield warning(
+                f"{address.host} is neither this machine's name nor on one of its interfaces",
+                "Unless DNS or NAT leads it here, correct node.address and run `nodeagent up`.",
+            )
+        else:
+            yield ok(f"{address} is on this machine")
+
+    def port(self, settings: Settings) -> Iterator[Verdict]:
+        port = self._address(settings).port
+        holders = {
+            connection.pid
+            for connection in psutil.net_connections("tcp")
+            if connection.status == psutil.CONN_LISTEN and connection.laddr[1:] == (port,)
+        }
+        yield from [_held_by(port, pid) for pid in holders] or [ok(f"{port} is free")]
+
+    def _address(self, settings: Settings) -> Address:
+        given = settings.node.address or (self._member and self._member.address)
+        return Address.parse(given) if given else Address(own_host(settings), DEFAULT_PORT)
+
+
+def _held_by(port: int, pid: int | None) -> Verdict:
+    holder = "another user's process"
+    if pid is not None:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            holder = f"{process.name()} (process {pid})"
+            if run_variables.NODE in process.environ():
+                return ok(f"{port} is in use by {holder}, which `nodeagent exec` started")
+    return problem(
+        f"{port} is in use by {holder}",
+        "Unless that is this task's own job, stop it or give node.address another port.",
+    )
+
+
+def certificates(settings: Settings) -> Iterator[Verdict]:
+    registry = settings.registry
+    if registry.user:
+        credentials.password(registry)
+    if registry_url(settings).scheme != "etcds":
+        if registry.user:
+            yield warning("the password goes to etcd unencrypted", "Use an etcds:// registry.")
+        else:
+            yield ok("none needed")
+        return
+    credentials.tls_context(registry)
+    files = (credentials.credential_file(registry, name) for name in ("ca_file", "cert_file"))
+    expiries = [_expiry(file) for file in files if file]
+    yield from expiries or [ok("the system's certificate authorities are trusted")]
+
+
+def _expiry(file: Path) -> Verdict:
+    # Python's ssl module shows the dates of a peer's or an authority's certificate only.
+    if not command.find("openssl"):
+        return warning(f"cannot tell when {file} expires", "Install openssl.")
+    argv = ["openssl", "x509", "-noout", "-enddate", "-in", str(file)]
+    date = command.run(argv, timeout=OPENSSL_TIMEOUT).stdout.strip().partition("=")[2]
+    days_left = (ssl.cert_time_to_seconds(date) - time.time()) / DAY
+    remedy = "Renew it, then restart nodeagent.service."
+    if days_left < 0:
+        return problem(f"{file} expired on {date}", remedy)
+    if days_left < EXPIRY_WARNING_DAYS:
+        return warning(f"{file} expires soon, on {date}", remedy)
+    return ok(f"{file} is valid until {date}")

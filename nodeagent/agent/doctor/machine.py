@@ -1,0 +1,163 @@
+"""The checks of this machine: its tools, disks, drivers and files."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from nodeagent import command, config, state
+from nodeagent.accelerators.inventory import Finding
+from nodeagent.agent.describe import describe_node
+from nodeagent.agent.doctor.check import Verdict, ok, problem, warning
+from nodeagent.cluster.connect import registry_url
+from nodeagent.cluster.credentials import credential_file
+from nodeagent.disks.devices import BY_ID
+from nodeagent.disks.layout import lay_out
+from nodeagent.disks.mounts import in_private_namespace
+from nodeagent.disks.provision import tools_for
+from nodeagent.disks.scan import BLOCKING_CODES, scan_disks
+from nodeagent.disks.status import storage_status
+from nodeagent.errors import NodeAgentError
+from nodeagent.settings import Settings
+
+UDEV_SOCKET = Path("/run/udev/control")
+DISKS_OFF = "not needed, as disks.enabled is false"
+EXPLAIN_DISKS = "`nodeagent scan --all` says how each disk was judged."
+
+STORAGE_REMEDIES = {
+    "disk_unmounted": "Run `nodeagent mount-ssds`.",
+    "disk_missing": "Look at the kernel log. A disk that has failed needs a new machine.",
+    "disk_read_only": "Look at the kernel log. `nodeagent unmount-ssds` and then `mount-ssds` "
+    "check the filesystem and mount it again.",
+}
+RESET = "Reset the device or reboot. If the fault returns, have the device replaced."
+DRIVER_REMEDIES = {
+    "driver_mismatch": "Reboot, so that the new driver is loaded.",
+    "excluded": "Take it out of NVreg_ExcludedGpus, if jobs should have it.",
+    "fabric_failed": "Read the log of nvidia-fabricmanager, and restart it.",
+    "fabric_not_ready": "Run `systemctl start nvidia-fabricmanager`.",
+    "mig_without_instances": "Create instances with `nvidia-smi mig`, or turn MIG off.",
+    "no_driver": "Install the vendor's driver and load it. The kernel log says why one failed.",
+    "no_permission": "Give this user, unit or container access to the device files.",
+    "nvml_failed": "See whether `nvidia-smi` works for this user.",
+    "nvml_missing": "Install the driver's libnvidia-ml, which gives health and memory sizes.",
+    "nvml_timeout": "Start nvidia-persistenced, or raise accelerators.timeout.",
+    "reserved": "Bind it to the vendor's driver, if jobs on this host should have it.",
+    "wrong_driver": "Blacklist that driver, install the vendor's, and reboot.",
+}
+
+
+def tools(settings: Settings) -> Iterator[Verdict]:
+    if not settings.disks.enabled:
+        yield ok(DISKS_OFF)
+        return
+    volumes = lay_out(scan_disks(settings).ssds, settings.disks)
+    needed = tools_for(volumes, settings.disks)
+    if not volumes:  # This may be an image that is baked for machines with SSDs.
+        needed += ["mount", f"mkfs.{settings.disks.fs_type}", *["mdadm"] * settings.disks.raid0]
+    try:
+        command.require(needed)
+    except NodeAgentError as error:
+        yield Verdict("problem" if volumes else "warning", error.message, error.hint)
+    else:
+        yield ok(f"found {', '.join(needed)}")
+
+
+def udev_links(settings: Settings) -> Iterator[Verdict]:
+    if not settings.disks.enabled:
+        yield ok(DISKS_OFF)
+        return
+    scan = scan_disks(settings)
+    for ignored in scan.ignored:
+        message = f"{ignored.block.node}: {ignored.reason.message}"
+        if ignored.reason.code == "no_link":
+            yield problem(message, "Install the cloud's udev rules, then run `udevadm trigger`.")
+        elif ignored.reason.code in BLOCKING_CODES:
+            yield problem(message, EXPLAIN_DISKS)
+    for link in sorted(BY_ID.glob("*")):
+        if not link.exists():
+            yield warning(f"{link} leads to no device", "Run `udevadm trigger`, or remove it.")
+    for index in scan.missing:
+        yield warning(f"ssd{index} was here once, and is missing", EXPLAIN_DISKS)
+    found = f"local SSDs found: {len(scan.ssds)}"
+    if len(scan.ssds) < (settings.disks.expect or 0):
+        yield problem(f"{found}, and disks.expect is {settings.disks.expect}", EXPLAIN_DISKS)
+    elif scan.ssds or UDEV_SOCKET.exists():
+        yield ok(found)
+    else:
+        remedy = "If there should be some, start systemd-udevd, or give the container /dev."
+        yield warning("no local SSD was found, and udev is not running to name any", remedy)
+
+
+def mounts(settings: Settings) -> Iterator[Verdict]:
+    storage = storage_status()
+    for reason in storage.reasons:
+        otherwise = "`nodeagent mount-ssds --dry-run` gives every reason, and its remedy."
+        yield problem(reason.message, STORAGE_REMEDIES.get(reason.code, otherwise))
+    ssds = scan_disks(settings).ssds if settings.disks.enabled else ()
+    planned = {ssd.index for volume in lay_out(ssds, settings.disks) for ssd in volume.ssds}
+    if waiting := sorted(planned - {disk.index for disk in storage.disks}):
+        yield warning(
+            f"not set up in this boot: {', '.join(f'ssd{index}' for index in waiting)}",
+            "Run `nodeagent mount-ssds`, or enable nodeagent-ssds.service.",
+        )
+    elif not storage.reasons:
+        yield ok("every local SSD is in its place" if storage.disks else "nothing to mount")
+
+
+def mount_namespace(_: Settings) -> Iterator[Verdict]:
+    if in_private_namespace():
+        yield warning(
+            "this process has a private mount namespace, so others may not see what it mounts",
+            "Run `mount-ssds` on the host, in a unit with no PrivateTmp= or ProtectSystem=.",
+        )
+    else:
+        yield ok("shared with process 1" if os.geteuid() == 0 else "only root can tell")
+
+
+def driver(settings: Settings) -> Iterator[Verdict]:
+    description = describe_node(settings)
+    found = description.inventory.accelerators
+    affected: defaultdict[Finding, list[str]] = defaultdict(list)
+    for each in found:
+        for finding in each.reasons:
+            if finding.code != "not_checked":
+                affected[finding].append(each.pci_address)
+    for finding, addresses in affected.items():
+        deliberate = finding.code in ("excluded", "reserved")
+        grave = finding.health in ("unavailable", "unhealthy") and not deliberate
+        remedy = DRIVER_REMEDIES.get(finding.code, RESET)
+        if finding.code.startswith("fault_"):
+            remedy += " After a reset, `nodeagent clear-faults` brings it back."
+        message = f"{', '.join(addresses)}: {finding.message}"
+        yield Verdict("problem" if grave else "warning", message, remedy)
+    for reason in description.offer.reasons:
+        yield problem(reason.message, "Compare `nodeagent scan` with the [accelerators] settings.")
+    if not affected and not description.offer.reasons:
+        yield ok(f"accelerators with a driver: {len(found)}" if found else "no accelerators")
+
+
+def permissions(settings: Settings) -> Iterator[Verdict]:
+    """Whoever can write the settings or the state decides which disks root formats."""
+    state_dir = Path(settings.node.state_dir)
+    guarded = [config.MAIN_FILE.parent, config.MAIN_FILE, config.DROP_IN_FOLDER, state.RUNTIME_DIR]
+    guarded += [*config.DROP_IN_FOLDER.glob("*.toml"), state_dir, *state_dir.glob("*")]
+    if registry_file := registry_url(settings).path:
+        guarded.append(Path(registry_file))
+    secrets = [credential_file(settings.registry, name) for name in ("key_file", "password_file")]
+    faults = [
+        problem(f"other users can change {path}", f"Run `chmod go-w {path}`.")
+        for path in dict.fromkeys([*guarded, *filter(None, secrets)])
+        if _open_to_others(path, stat.S_IWGRP | stat.S_IWOTH)
+    ]
+    faults += [
+        warning(f"every user can read {path}", f"Run `chmod o-r {path}`.")
+        for path in filter(None, secrets)
+        if _open_to_others(path, stat.S_IROTH)
+    ]
+    yield from faults or [ok("no other user can change the settings, state or secrets")]
+
+
+def _open_to_others(path: Path, bits: int) -> bool:
+    return os.access(path, os.F_OK) and bool(path.stat().st_mode & bits)

@@ -1,0 +1,35 @@
+"""`serve`: puts the daemon together."""
+
+from msgspec.structs import replace
+
+from nodeagent.accelerators.watch import FaultWatch
+from nodeagent.agent.daemon import Daemon
+from nodeagent.agent.notify import Notifier
+from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.heartbeat import BEATS_PER_TTL
+from nodeagent.settings import Settings
+
+# Well within the ten seconds after which Prometheus gives up on a scrape.
+CENSUS_TIMEOUT = 2
+
+
+def run_daemon(settings: Settings) -> None:
+    """Return on SIGTERM or SIGINT. Raise if the node can never hold the task that it asks for."""
+    notifier = Notifier()
+    # A request that hangs, and the pause after it, must not outlast a lease.
+    settings = _with_timeout(settings, settings.registry.ttl * (1 - 1 / BEATS_PER_TTL))
+    with open_registry(settings) as registry, FaultWatch(settings.accelerators) as faults:
+        daemon = Daemon(settings, registry, faults, notifier)
+        if address := settings.service.metrics:
+            # Without metrics, the daemon is spared the memory that prometheus_client takes.
+            from nodeagent.agent.exporter import export
+            from nodeagent.agent.metrics import NodeCollector
+
+            counted = open_registry(_with_timeout(settings, CENSUS_TIMEOUT))
+            export(address, NodeCollector(daemon, counted))
+        daemon.run()
+
+
+def _with_timeout(settings: Settings, most: float) -> Settings:
+    timeout = min(settings.registry.timeout, round(most, 1))
+    return replace(settings, registry=replace(settings.registry, timeout=timeout))

@@ -1,0 +1,61 @@
+import os
+
+from tests.support.daemon import METRICS, Served
+from tests.support.etcd import Etcd
+
+NFD = "[publish]\nnfd_file = '/run/nfd/nodeagent'\n"
+
+
+def labels(sandbox):
+    file = sandbox.path("/run/nfd/nodeagent")
+    return file.read_text() if file.is_file() else ""
+
+
+def test_a_failing_and_a_hanging_publisher_stop_nothing_else(sandbox, gpus):
+    os.mkfifo(sandbox.path("/run/gres.conf"))
+    sandbox.write("/run/nfd", "a file where a folder should be")
+    sandbox.configure(
+        f"{NFD}targets = ['kubernetes', 'slurm', 'nfd']\nslurm_file = '/run/gres.conf'\n"
+        "kubeconfig = '/run/absent'\nkubernetes_timeout = 0.1"
+    )
+    daemon = Served(sandbox, "--metrics", METRICS, env={"WATCHDOG_USEC": "400000"})
+    daemon.until(lambda: "not responding part=slurm" in daemon.log)
+    daemon.until(lambda: daemon.metric("part_errors_total", part="kubernetes") > 1)
+    assert daemon.log.count("will be retried part=kubernetes") == 1
+
+    sandbox.path("/run/nfd").unlink()
+    daemon.until(lambda: "working again part=nfd" in daemon.log)
+    parts = ("kubernetes", "slurm", "nfd", "registry")
+    daemon.until(lambda: [daemon.metric("part_up", part=part) for part in parts] == [0, 0, 1, 1])
+
+    fed = daemon.notifications.count("WATCHDOG=1")
+    gpus[0].log_xid(79)
+    daemon.until(lambda: "gpu.count=2" in labels(sandbox))
+    daemon.until(lambda: daemon.notifications.count("WATCHDOG=1") > fed + 2)
+
+    daemon.stop()
+    assert "ready=false" in labels(sandbox)
+    assert sandbox.json("nodes")["nodes"][0]["state"] == "down"
+
+
+def test_a_fault_is_published_while_the_registry_is_away(sandbox, gpus, tmp_path):
+    sandbox.configure(f"{NFD}targets = ['nfd']")
+    with Etcd(tmp_path / "etcd", sandbox, host="127.0.0.1") as etcd:
+        daemon = Served(sandbox, "--registry", etcd.url)
+        daemon.until(lambda: "gpu.count=3" in labels(sandbox))
+    gpus[0].log_xid(79)
+    daemon.until(lambda: "gpu.count=2" in labels(sandbox))
+
+
+def test_labels_are_refreshed_only_while_the_task_is_held(sandbox):
+    sandbox.configure(f"{NFD}targets = ['nfd']\nrefresh_seconds = 0.2")
+    daemon = Served(sandbox, "--ttl", "1", "--metrics", METRICS)
+    first = daemon.until(lambda: labels(sandbox))
+    daemon.until(lambda: labels(sandbox) != first)
+
+    sandbox.nodeagent("leave")
+    daemon.until(lambda: "ready=false" in labels(sandbox))
+    sandbox.path("/run/nfd/nodeagent").unlink()
+    runs = daemon.metric("part_runs_total", part="nfd")
+    daemon.until(lambda: daemon.metric("part_runs_total", part="nfd") > runs + 2)
+    assert labels(sandbox) == ""
