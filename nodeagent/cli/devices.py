@@ -25,7 +25,7 @@ from nodeagent.errors import NodeAgentError, UsageError
 from nodeagent.publish.devices import NamedDevice, find_devices, why_none
 from nodeagent.tf.device_name import DeviceName, DeviceNameError
 
-HEADERS = ("Device", "Node", "Model", "Memory", "Compiles as")
+HEADERS = ("Device", "Node", "Model", "Memory")
 
 
 def devices(
@@ -80,7 +80,9 @@ def _print(
     elif form or first or not sys.stdout.isatty():
         write_raw("".join(f"{named.name}\n" for named in found).encode())
     else:
-        output.show(output.table(None, HEADERS, map(_row, found)))
+        table = output.table(None, HEADERS, map(_row, found))
+        table.columns[0].no_wrap = True  # People copy these names.
+        output.show(table)
 
 
 def _entry(named: NamedDevice) -> dict[str, object]:
@@ -93,6 +95,4 @@ def _entry(named: NamedDevice) -> dict[str, object]:
 
 
 def _row(named: NamedDevice) -> tuple[object, ...]:
-    device, how = named.device, named.compilation
-    size = output.size(device.memory_bytes)
-    return named.name, named.member.node, device.model, size, how and how.compilation_device
+    return named.name, named.member.node, named.device.model, output.size(named.device.memory_bytes)

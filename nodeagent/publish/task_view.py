@@ -30,14 +30,14 @@ class TaskView(Struct, frozen=True):
     def count(self, device_type: str) -> int:
         return sum(device.type == device_type for device in self.me.advertisement.devices)
 
-    def dense(self, job: str, framework: str) -> list[Member]:
-        """The members of a job, for a framework that numbers them from 0 without a gap."""
+    def dense(self, job: str, needed_by: str) -> list[Member]:
+        """The members of a job, for something that numbers them from 0 without a gap."""
         members = [member for member in self.membership.members if member.job == job]
         held = {member.task for member in members}
         for bad in self.membership.bad_records:
             if bad.job == job and bad.task is not None and bad.task not in held:
                 raise NodeAgentError(
-                    f"{framework} needs task {bad.task} of job {job}, and {bad}",
+                    f"{needed_by} needs task {bad.task} of job {job}, and {bad}",
                     hint="Mend that node, or remove its record with `nodeagent evict`.",
                 )
         size = max(max(member.task + 1, member.job_size or 0) for member in members)
@@ -45,7 +45,7 @@ class TaskView(Struct, frozen=True):
             return members
         missing = list(islice((str(i) for i in range(size) if i not in held), NAMED_AT_MOST))
         raise NodeAgentError(
-            f"{framework} needs tasks 0 to {size - 1} of job {job} without a gap, "
+            f"{needed_by} needs tasks 0 to {size - 1} of job {job} without a gap, "
             f"and no node holds task {_listing(missing, size - len(members))}",
             hint=f"The next node to join fills a gap. `--wait {job}={size}` waits for that.",
         )

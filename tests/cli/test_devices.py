@@ -77,10 +77,10 @@ class TestFormats:
 
     def test_a_terminal_gets_a_table_and_never_binary(self, sandbox):
         reader, terminal = os.openpty()
-        on_terminal = {"stdout": terminal, "stderr": subprocess.DEVNULL, "env": {"COLUMNS": "120"}}
+        on_terminal = {"stdout": terminal, "stderr": subprocess.DEVNULL, "env": {"COLUMNS": "80"}}
         assert sandbox.start("nodeagent", "devices", "--format=binary", **on_terminal).wait() == 2
         assert sandbox.start("nodeagent", "devices", **on_terminal).wait() == 0
         shown = os.read(reader, 2**16).decode()
         os.close(reader)
         os.close(terminal)
-        assert all(text in shown for text in (GPUS[0], "busy", "Tesla T4", "16 GiB", "XLA_GPU_JIT"))
+        assert all(text in shown for text in (GPUS[0], "busy", "Tesla T4", "16 GiB"))
