@@ -3,7 +3,8 @@
 Each simulated node is a thread with its own settings and connection, and advertises 8 GPUs. The
 threads are spread over one process for each core, and share those cores with etcd, which writes
 to disk as usual. Requests and bytes are counted by etcd. The baseline lists the taken indices and
-then claims the lowest free one by compare-and-swap, through the same client.
+then claims the lowest free one by compare-and-swap, through the same client. Recovery is timed on
+a real `serve`, whose packets are dropped until its lease lapses; that part needs root.
 """
 
 import contextlib
@@ -28,9 +29,11 @@ from nodeagent.cluster.wait import wait_for
 from nodeagent.errors import UnavailableError
 from tests.support.etcd import Etcd
 from tests.support.members import EIGHT_GPUS, settings_for
+from tests.support.network import Network, entered, eventually
 
 PROCESSES = min(len(os.sched_getaffinity(0)), 4)
 BASELINE_SECONDS = 10
+RECOVERY_TTL = 5
 REQUESTS = "grpc_server_started_total"
 BYTES = (
     "etcd_network_client_grpc_sent_bytes_total",
@@ -51,6 +54,7 @@ def run():
         yield baseline(etcd)
     with fresh_etcd() as etcd:
         yield from ten_thousand(etcd)
+    yield recovery()
 
 
 @contextlib.contextmanager
@@ -226,3 +230,34 @@ def traffic_of_a_beat(etcd, heartbeat, beats=20):
     for _ in range(beats):
         heartbeat.beat(EIGHT_GPUS)
     return tuple((after - start) / beats for after, start in zip(counters(), before, strict=True))
+
+
+def recovery():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Network(folder) as network,
+        Etcd(Path(folder, "etcd"), network.hub) as etcd,
+        entered(network.hub),
+        open_registry(settings_for(etcd.url)) as registry,
+    ):
+
+        def until(*states):
+            eventually(lambda: tuple(m.state for m in registry.membership().members) == states)
+
+        node = network.add_node("node")
+        serve = ["nodeagent", "serve", f"--registry={etcd.url}", f"--ttl={RECOVERY_TTL}"]
+        node.start(*serve, stderr=subprocess.DEVNULL)
+        until("up")
+        delays = []
+        for longer in (0, 3, 7):
+            network.cut(node)
+            until("down")
+            time.sleep(longer)
+            network.mend(node)
+            delays.append(seconds(lambda: until("up")))
+    return Result(
+        "`serve` is up again after a partition",
+        f"worst of 3 {max(delays):.2f} s",
+        f"one TTL, {RECOVERY_TTL} s",
+        max(delays) <= RECOVERY_TTL,
+    )

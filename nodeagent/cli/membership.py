@@ -15,7 +15,6 @@ from nodeagent.cli.options import (
     load_settings,
 )
 from nodeagent.cluster.connect import open_registry
-from nodeagent.cluster.errors import NotMemberError
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import BadRecord, Member
 from nodeagent.cluster.wait import why_not_ready
@@ -81,11 +80,8 @@ def evict(
     settings = load_settings(config, cluster_flags(node, cluster, registry))
     with open_registry(settings) as opened:
         removed = opened.remove(name, f"was evicted by {node_name(settings)}")
-    if removed is None:
-        raise NotMemberError(
-            f"{name} is not a member of cluster {settings.registry.cluster}",
-            hint="`nodeagent nodes` lists the members.",
-        )
+        if removed is None:
+            raise opened.not_member(name, opened.standing(name))
     _show_removal(settings, name, removed, as_json)
 
 

@@ -25,7 +25,7 @@ from nodeagent.cli.options import (
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.record import Member, Membership
 from nodeagent.cluster.wait import why_not_ready
-from nodeagent.tf.device_name import DeviceName
+from nodeagent.publish.devices import named_devices
 from nodeagent.tf.xla import DEVICE_TYPES as XLA_TYPES
 
 HEADERS = ("Node", "Task", "Address", "State", "Since", "Accelerators", "SSDs")
@@ -85,10 +85,7 @@ def _node_document(member: Member) -> dict[str, object]:
         "heartbeat": member.heartbeat,
         "ready": member.ready,
         "reasons": member.reasons,
-        "devices": [
-            str(DeviceName(member.job, 0, member.task, device.type, device.ordinal))
-            for device in member.advertisement.devices
-        ],
+        "devices": [str(named.name) for named in named_devices(member)],
         "disks": member.advertisement.disks,
     }
 

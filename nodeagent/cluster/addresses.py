@@ -10,11 +10,10 @@ from nodeagent.settings import Settings
 from nodeagent.settings.cluster import DEFAULT_PORT, MAX_PORT, Address
 
 
-def free_port(claims: Page, node: str, preferred: int | None, attempt: int) -> int:
-    """The lowest that no other node of the host has, or after lost races one of the lowest."""
-    taken = {
-        claim.key.rpartition("/")[2] for claim in claims.entries if claim.value != node.encode()
-    }
+def free_port(claims: Page, ours: set[str], preferred: int | None, attempt: int) -> int:
+    """The lowest that only `ours` may hold or, after lost races, one of the lowest."""
+    names = {name.encode() for name in ours}
+    taken = {claim.key.rpartition("/")[2] for claim in claims.entries if claim.value not in names}
     if preferred and str(preferred) not in taken:
         return preferred
     choices = min(4**attempt, 1024)

@@ -210,7 +210,7 @@ class Gateway:
                 f"etcd refused the password of user {user}",
                 hint=f"Check registry.user, and the password in {file}.",
             )
-        if "user name is empty" in message:
+        if "user name is empty" in message or (code == PERMISSION_DENIED and not user):
             return SettingsError(
                 "etcd requires a login", hint="Set registry.user and registry.password_file."
             )

@@ -89,8 +89,8 @@ class Applicant:
         for attempt in self._registry.attempts():
             draws = attempt == 0 and not members_only and self._wanted.task is None
             look = self._draw_ticket() if draws else self._look()
-            if members_only:
-                self._registry.record(self._node, look.standing)
+            if members_only and not look.standing.stored.entries:
+                raise self._registry.not_member(self._node, look.standing)
             plan = self._plan(look, attempt)
             record = self._record(look, plan, advertisement)
             if self._commit(look, plan, record):
@@ -141,7 +141,7 @@ class Applicant:
                 raise
             message = f"{node} {text_of(standing.farewell)}; now {error.message}"
             raise type(error)(message, hint=error.hint) from error
-        address = self._address(look, previous, attempt)
+        address = self._address(look, previous, place, attempt)
         check_reachable(registry, self._settings, node, address, look.loopback_claims)
         return _Plan(previous, place, address, beside_serve)
 
@@ -161,14 +161,14 @@ class Applicant:
             return placement.given(registry, wanted, self._node, wanted.task)
         return placement.automatic(registry, wanted, self._node, look.aim)
 
-    def _address(self, look: _Look, previous: Record | None, attempt: int) -> Address:
+    def _address(self, look: _Look, previous: Record | None, place: Place, attempt: int) -> Address:
         if self._given:
             return self._given
-        had = Address.parse(previous.address) if previous else None
-        if previous and had and previous.address_given:
-            return had
-        port = free_port(look.addresses, self._node, had.port if had else None, attempt)
-        return Address(self._presence.host, port)
+        if previous and previous.address_given:
+            return Address.parse(previous.address)
+        had = Address.parse(previous.address).port if previous else None
+        ours = {self._node, place.replaces.node} if place.replaces else {self._node}
+        return Address(self._presence.host, free_port(look.addresses, ours, had, attempt))
 
     def _record(self, look: _Look, plan: _Plan, advertisement: Advertisement) -> Record:
         previous = plan.previous

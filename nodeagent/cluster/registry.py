@@ -104,7 +104,7 @@ class Registry:
         return time.time() - seconds if seconds < math.inf else None
 
     def seconds_down(self, record: Record) -> float:
-        """For a member that is down. The store measures this, so no node's clock matters."""
+        """For a member that is down. The store measures it, so clocks need not agree."""
         silence = self.store.age(self.keys.stopwatch(record.node))
         if silence is None:
             return math.inf
@@ -178,8 +178,11 @@ class Registry:
     def record(self, node: str, standing: Standing) -> Record:
         if entry := standing.stored.first:
             return decode(entry, self.keys)
+        raise self.not_member(node, standing)
+
+    def not_member(self, node: str, standing: Standing) -> NotMemberError:
         why = f": it {text_of(standing.farewell)}" if standing.farewell.entries else ""
-        raise NotMemberError(
+        return NotMemberError(
             f"{node} is not a member of cluster {self.cluster}{why}",
             hint="`nodeagent up` joins, and `nodeagent nodes` lists the members.",
         )

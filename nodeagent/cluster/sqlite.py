@@ -140,8 +140,9 @@ class SqliteStore:
                 hint="See which program holds it open, and try again.",
             )
         if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN) and os.geteuid() != 0:
+            verb = "change" if os.access(self._path, os.R_OK) else "read"
             return NeedsRootError(
-                f"this user may not change {self._path}",
+                f"this user may not {verb} {self._path}",
                 hint="Run it as root, or pass a --registry of your own.",
             )
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):

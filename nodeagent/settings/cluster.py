@@ -37,9 +37,10 @@ class Address(NamedTuple):
 def _host(text: str) -> str:
     if ":" in text or re.fullmatch(r"[0-9.]+", text):
         address = ipaddress.ip_address(text)
+        address = getattr(address, "ipv4_mapped", None) or address
         if address.is_unspecified or address.is_multicast or "%" in text:
             raise ValueError(f"other machines cannot connect to {text}; name one host")
-        return str(getattr(address, "ipv4_mapped", None) or address)
+        return str(address)
     if len(text) > 253 or not re.fullmatch(r"([a-z0-9_][a-z0-9_-]{0,62}(\.|\Z))+", text):
         raise ValueError("a host is an IP address or a DNS name")
     return text

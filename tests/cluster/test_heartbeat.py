@@ -153,3 +153,10 @@ def test_a_member_that_returns_during_the_takeover_keeps_its_task(cluster, monke
     with pytest.raises(JobFullError):
         join(cluster.registry, cluster.settings("new", **SIZED), CPU)
     assert cluster.tasks() == {"a": 0, "b": 1}
+
+
+def test_a_replacement_with_the_same_host_gets_the_same_port(cluster):
+    address = cluster.join("a", address=None).address
+    cluster.serve("a", address=None).stop()
+    wait_until_replaceable(cluster, "a")
+    assert cluster.join("new", address=None, job_size=1, takeover_after=0.5).address == address

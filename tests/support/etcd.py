@@ -39,7 +39,7 @@ class Etcd:
         self._flags = list(flags)
         self._tls = None
         if authority:
-            cert, key = authority.issue("server", host=self.host)
+            cert, key = authority.issue(f"server-{self.host}", host=self.host)
             self._flags += [f"--cert-file={cert}", f"--key-file={key}"]
             self._tls = ssl.create_default_context(cafile=authority.cert)
             self._tls.load_cert_chain(cert, key)
