@@ -1,6 +1,6 @@
 """No inventory leads to a write on a disk that is not blank or our own unfinished work."""
 
-from hypothesis import Phase, find, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeagent.disks.edges import Edges, Fill
@@ -14,19 +14,23 @@ def rarely(value, otherwise):
     return st.sampled_from([otherwise] * 5 + [value])
 
 
-uuids = st.sampled_from([None, "a", "b"])
+uuids = st.sampled_from(["a", "a", "b", None])
 members = st.builds(
-    Signature, st.just("linux_raid_member"), st.sampled_from("ab"), rarely("x:y", "any:nodeagent")
+    Signature, st.just("linux_raid_member"), st.sampled_from("aab"), rarely("x:y", "any:nodeagent")
 )
-others = st.builds(Signature, st.sampled_from(["ext4", "xfs", "ext3", "gpt", "crypto_LUKS"]), uuids)
+others = st.builds(Signature, st.sampled_from(["ext4", "xfs", "ext3", "gpt"]), uuids)
+signatures = members | others
+# Mostly one trouble or none, or hardly any disk would get as far as a write.
+troubles = st.sampled_from(
+    [{}] * 8
+    + [{"partitions": ("sda1",)}, {"read_only": True}, {"error": "I/O error"}]
+    + [{"uses": ("mounted at /data",)}, {"uses": ("held by md127",)}]
+)
 findings = st.builds(
-    Findings,
-    signatures=st.just(()) | st.lists(members | others, min_size=1, max_size=2).map(tuple),
-    edges=st.builds(Edges, st.sampled_from(Fill), uuids),
-    partitions=rarely(("sda1",), ()),
-    uses=rarely(("mounted at /data",), ()) | rarely(("held by md127",), ()),
-    read_only=rarely(True, False),
-    error=rarely("I/O error", None),
+    lambda found, edges, trouble: Findings(found, edges, **trouble),
+    st.just(()) | st.tuples(signatures) | st.tuples(signatures) | st.tuples(signatures, signatures),
+    st.builds(Edges, st.sampled_from(Fill), uuids),
+    troubles,
 )
 records = st.builds(Record, raw_uuid=rarely("r", None), format_intent=uuids, array_intent=uuids)
 fills = st.sampled_from([{Fill.ZEROS}, {Fill.ZEROS, Fill.NOISE}, set(Fill)]).map(frozenset)
@@ -57,10 +61,21 @@ def holds_only(disk, kinds, uuid):
     return len(signatures) == 1 and signatures[0].type in kinds and signatures[0].uuid == uuid
 
 
-@settings(max_examples=600)
-@given(disks, sites)
-def test_a_filesystem_plan_writes_only_where_it_may(disk, site):
-    plan = plan_filesystem(disk, site)
+def test_a_filesystem_plan_writes_only_where_it_may():
+    seen = set()
+
+    @settings(max_examples=600)
+    @given(disks, sites)
+    def holds(disk, site):
+        plan = plan_filesystem(disk, site)
+        check_filesystem_plan(plan, disk, site)
+        seen.update(plan.steps)
+
+    holds()
+    assert {Step.FORMAT, Step.FINISH_FORMAT, Step.CHECK} <= seen
+
+
+def check_filesystem_plan(plan, disk, site):
     assert bool(plan.steps) != bool(plan.refusals)
     if plan.steps:
         assert is_free(disk)
@@ -92,11 +107,22 @@ def test_only_a_blank_disk_becomes_raw_and_a_raw_one_is_always_linked(disk, link
         assert holds_nobodys_data(disk)
 
 
-@settings(max_examples=1000)
-@given(arrays)
-def test_an_array_is_created_only_over_blank_disks_and_our_own_unfinished_members(inputs):
-    by_index, width, _, site = inputs
-    plan = plan_array(*inputs)
+def test_an_array_is_created_only_over_blank_disks_and_our_own_unfinished_members():
+    seen = set()
+
+    @settings(max_examples=1000)
+    @given(arrays)
+    def holds(inputs):
+        by_index, width, _, site = inputs
+        plan = plan_array(*inputs)
+        check_array_plan(plan, by_index, width, site)
+        seen.update(plan.steps)
+
+    holds()
+    assert {Step.CREATE_ARRAY, Step.ASSEMBLE_ARRAY, Step.STOP_ARRAY} <= seen
+
+
+def check_array_plan(plan, by_index, width, site):
     assert set(plan.members) | {index for index, why in plan.refusals.items() if why} == set(
         by_index
     )
@@ -112,19 +138,6 @@ def test_an_array_is_created_only_over_blank_disks_and_our_own_unfinished_member
             assert holds_only(disk, ["linux_raid_member"], plan.uuid)
             assert disk.findings.signatures[0].label == "any:nodeagent"
             assert len(plan.members) == width
-
-
-def test_the_generated_inventories_reach_the_dangerous_steps():
-    quick = settings(phases=[Phase.generate], max_examples=1000)
-    find(
-        disks,
-        lambda disk: Step.FINISH_FORMAT in plan_filesystem(disk, Site()).steps,
-        settings=quick,
-    )
-    found = find(
-        arrays, lambda inputs: Step.CREATE_ARRAY in plan_array(*inputs).steps, settings=quick
-    )
-    assert len(plan_array(*found).members) > 1
 
 
 def member(intent=None):

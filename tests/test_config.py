@@ -1,0 +1,129 @@
+import re
+import tomllib
+from operator import attrgetter
+
+import pytest
+
+from nodeagent import config
+from nodeagent.errors import SettingsError, UsageError
+from nodeagent.settings import Settings
+from tests.support.sandbox import CHECKOUT, NOBODY
+
+CLEAN = (
+    '[node]\njob = "ps"\n[disks]\nblock = 2\nfs_type = "xfs"\nraid0 = true\nbind = ["/a", "/b"]\n'
+)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content="", flags=None, **environ):
+        file = tmp_path / "settings.toml"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return config.load(file, flags, environ).settings
+
+    return load
+
+
+def test_later_layers_win_and_config_says_which(sandbox):
+    sandbox.configure('[disks]\nblock = 1\nexpect = 1\nfs_type = "xfs"\n[node]\njob = "a"')
+    sandbox.write("/etc/nodeagent/conf.d/20-b.toml", '[disks]\nblock = 3\n[node]\njob = "c"')
+    sandbox.write("/etc/nodeagent/conf.d/10-a.toml", "[disks]\nblock = 2\nexpect = 2")
+    sandbox.write("/etc/nodeagent/conf.d/30-c.toml.bak", "[disks]\nblock = 9")
+    shown = sandbox.json("config", env={"NODEAGENT_NODE_JOB": "d"}, user=NOBODY)
+    expected = {
+        "disks.raid0": (False, "default"),
+        "disks.fs_type": ("xfs", "/etc/nodeagent/nodeagent.toml"),
+        "disks.expect": (2, "/etc/nodeagent/conf.d/10-a.toml"),
+        "disks.block": (3, "/etc/nodeagent/conf.d/20-b.toml"),
+        "node.job": ("d", "NODEAGENT_NODE_JOB"),
+    }
+    for key, (value, source) in expected.items():
+        section, name = key.split(".")
+        assert (shown["settings"][section][name], shown["sources"][key]) == (value, source)
+
+    sandbox.write("/run/other.toml", "[disks]\nblock = 7")
+    option = ("--config", "/run/other.toml")
+    for arguments in (("config", *option), (*option, "config")):
+        disks = sandbox.json(*arguments)["settings"]["disks"]
+        assert (disks["block"], disks["expect"]) == (7, None)
+
+
+def test_a_flag_beats_a_variable_which_beats_the_kubernetes_scripts(load):
+    environ = {"NODE_LOCAL_SSDS_EXT": "1,scsi,fs", "NODEAGENT_DISKS_SPEC": "2,scsi,fs"}
+    assert load(flags={"disks.spec": None}, **environ).disks.spec == "2,scsi,fs"
+    assert load(flags={"disks.spec": "3,scsi,fs"}, **environ).disks.spec == "3,scsi,fs"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\ufeff" + CLEAN.replace("\n", "  \n\n\t"),
+        CLEAN.replace("[disks]", "[Disks]").replace("fs_type", "FS-Type").replace("xfs", " XFS"),
+        CLEAN.replace("2", '"2"').replace("true", '"Yes"').replace('["/a", "/b"]', '"/a/, /b,"'),
+    ],
+)
+def test_a_file_as_people_save_it_means_the_same(load, content):
+    assert load(content) == load(CLEAN) != Settings()
+
+
+def test_variables_as_people_type_them_mean_the_same(load):
+    assert load(CLEAN) == load(
+        NODEAGENT_NODE_JOB=" ps\r",
+        NODEAGENT_NODE_TASK="",
+        NODEAGENT_DISKS_BLOCK="2 ",
+        NODEAGENT_DISKS_FS_TYPE="Xfs",
+        NODEAGENT_DISKS_RAID0="TRUE",
+        NODEAGENT_DISKS_BIND='["/a", "/b"]',
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[disks]\nblok = 1", "unknown setting disks.blok .* Did you mean disks.block"),
+        ("block = 1", "Did you mean disks.block"),
+        ("[disks]\nblock = 1\nBlock = 2", "sets disks.block twice"),
+        ("[disks]\nblock = 65", "disks.block cannot be 65"),
+        ("[disks]\nblock = true", "disks.block cannot be True"),
+        ("[disks]\nmode = 777", "octal digits in quotes"),
+        ("[disks]\nmount_root = 'disks'", "absolute"),
+        ("[disks]\nmount_options = 'noatime,ro'", "'ro'"),
+        ("[disks]\nbind = ['/a', '/a/b']", "/a/b is inside /a"),
+        ("[disks]\nspec = '1,sata,fs'", "neither scsi nor nvme"),
+        ("[disks]\nspec = '1,scsi,fs'\nraid0 = true", "excludes block and raid0"),
+        ("[[disks.match]]", "needs by_id"),
+        ("[[disks.match]]\nmodel = 'x'\nmin_sise = 1", "min_sise"),
+        ("[[disks.match]]\nmin_size = '3 T'", "not a size"),
+        ("[node]\njob = 'my-job'", "a job name is"),
+        ("[node]\naddress = 'host:70000'", "65535"),
+        ("[node", "not valid TOML"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        pytest.param("#" * 2**21, "larger than the limit", id="huge"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_cause_and_its_file(load, content, message):
+    with pytest.raises(SettingsError, match=r"settings\.toml") as caught:
+        load(content)
+    assert re.search(message, f"{caught.value} {caught.value.hint}")
+
+
+def test_a_mistyped_variable_is_a_bad_setting_and_a_bad_flag_is_bad_usage(load):
+    with pytest.raises(SettingsError) as caught:
+        load(NODEAGENT_DISK_BLOCK="3")
+    assert "NODEAGENT_DISKS_BLOCK" in caught.value.hint
+    with pytest.raises(UsageError, match="my-job"):
+        load(flags={"node.job": "my-job"})
+
+
+def test_the_example_file_sets_nothing_and_shows_every_setting_with_its_default(load):
+    example = (CHECKOUT / "systemd/nodeagent.toml").read_text()
+    assert load(example) == Settings()
+    uncommented = re.sub(r"(?m)^#(?=\w)", "", example)
+    tables = tomllib.loads(uncommented)
+    keys = {f"{section}.{name}" for section in tables for name in tables[section]}
+    assert keys == set(config.SETTING_TYPES)
+    shown = load(uncommented)
+    for value_of in map(attrgetter, keys):
+        assert value_of(Settings()) in (None, value_of(shown))
