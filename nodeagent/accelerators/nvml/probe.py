@@ -5,17 +5,22 @@ Each answer is printed at once, as a JSON list of the keys that lead to a field 
 `DriverReport` and then its value, so whatever came before a hang is kept.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import json
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import pynvml as nvml
+
+# Importing typing and pathlib would add about a fifth to this program's start-up.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 # GPUs are asked in turn, but one that takes longer than this holds up no other.
 SECONDS_OF_PATIENCE = 0.2
@@ -129,9 +134,9 @@ def question(index: int) -> None:
 
 
 def read_information(folder: str, pci_address: str) -> None:
-    with contextlib.suppress(OSError):
-        text = Path(folder, pci_address, "information").read_text(errors="replace")
-        say("information", pci_address, text)
+    path = f"{folder}/{pci_address}/information"
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:  # noqa: PTH123
+        say("information", pci_address, file.read())
 
 
 def main(deadline: str, folder: str, *addresses: str) -> None:
