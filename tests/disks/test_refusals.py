@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
+from nodeagent.disks.reasons import REMEDIES, Code
 from tests.support.disks import codes, digest, hold, mounts, outcomes, put, wrap
-from tests.support.sandbox import MIB
+from tests.support.sandbox import CHECKOUT, MIB
 
 SIZE = 128 * MIB
 ZERO = "dd if=/dev/zero of=$1 conv=notrunc,fsync status=none"
@@ -168,3 +169,9 @@ def test_a_disk_that_someone_has_locked_is_waited_for_and_then_left(sandbox):
     sandbox.configure("[disks]\nprobe_timeout = 3")
     report = sandbox.json("mount-ssds", status=75)
     assert (outcomes(report), digest(locked)) == ({0: "failed", 1: "formatted"}, before)
+
+
+def test_every_code_has_a_remedy_and_a_row_in_the_manual():
+    manual = (CHECKOUT / "docs/disks.md").read_text()
+    assert set(REMEDIES) == set(Code)
+    assert [code for code in Code if f"| `{code}` |" not in manual] == []
