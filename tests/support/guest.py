@@ -73,9 +73,10 @@ class Guest:
     `disks` is in the order that the next boot attaches them, and may be rearranged.
     """
 
-    def __init__(self, folder, installed=True):
+    def __init__(self, folder, installed=True, cpus=2):
         self.folder = Path(folder)
         self.disks = []
+        self._cpus = cpus
         self._names = (f"disk{number}" for number in itertools.count())
         self._qemu = None
         self._root_disk = self.folder / "root.img"
@@ -114,7 +115,7 @@ class Guest:
         debian = guest_image.debian()
         command = [
             *("setpriv", "--pdeathsig=KILL", *guest_image.QEMU, *guest_image.accelerator()),
-            *("-m", "1536", "-smp", "2", "-serial", f"file:{self._console}"),
+            *("-m", "1536", "-smp", str(self._cpus), "-serial", f"file:{self._console}"),
             *("-kernel", debian / "vmlinuz", "-initrd", debian / "boot/initrd"),
             *("-append", KERNEL_OPTIONS),
             *("-drive", f"file={self._root_disk},format=raw,if=virtio,cache=unsafe"),
