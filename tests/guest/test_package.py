@@ -1,0 +1,237 @@
+"""The life of the .deb on one machine. Boots are slow, so each test goes on from the last."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.cache import CHECKOUT
+from tests.support.guest import Guest
+from tests.support.machines import Machine
+
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(1200)]
+
+DAEMON, DISKS, WORKLOAD = "nodeagent.service", "nodeagent-ssds.service", "train.service"
+EXAMPLES = "/usr/share/doc/nodeagent/examples"
+NFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/nodeagent"
+TRAINING = """#!/bin/sh
+echo "rank $RANK of $WORLD_SIZE" >>runs
+exec sleep infinity
+"""
+# Stands in for the daemon, in its unit, and says what it was let do.
+PROBE = """#!/usr/bin/python3
+import errno, os
+
+for path, flags in [
+    ("/dev/nvidiactl", os.O_RDWR), ("/dev/sda", os.O_RDONLY),
+    ("/etc/passwd", os.O_WRONLY), ("/mnt/disks/ssd0/kept", os.O_WRONLY),
+]:
+    try:
+        os.open(path, flags)
+        print(path, "opens")
+    except OSError as error:
+        print(path, errno.errorcode[error.errno])
+"""
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """The package, and a later release of it in which a unit differs."""
+    folder = tmp_path_factory.mktemp("packages")
+    subprocess.run([CHECKOUT / "scripts/build-deb", folder], check=True)
+    (built,) = folder.glob("nodeagent_*.deb")
+    script = f"""
+        dpkg-deb --raw-extract {built} later
+        sed -i 's/^Version: .*/&+1/' later/DEBIAN/control
+        sed -i 's/^RestartSec=.*/RestartSec=1/' later/usr/lib/systemd/system/{DAEMON}
+        dpkg-deb -Znone --build later later.deb
+    """
+    subprocess.run(["sh", "-ec", script], cwd=folder, check=True)
+    yield {"/root/built.deb": built, "/root/later.deb": folder / "later.deb"}
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory, packages):
+    with Guest(tmp_path_factory.mktemp("package") / "guest", installed=False, cpus=1) as guest:
+        for inside, package in packages.items():
+            shutil.copy(package, guest.before_first_boot(inside))
+        Machine(guest.before_first_boot("/opt/machine")).add_nvidia_gpus(2)
+        guest.add_google_ssds(2)
+        guest.boot()
+        yield guest
+
+
+def reloads(guest):
+    return guest.run("journalctl", "--boot", "_PID=1").stdout.count("Reloading.")
+
+
+def invocations(guest):
+    return {name: guest.unit(name)["InvocationID"] for name in (DAEMON, DISKS, WORKLOAD)}
+
+
+def add_late_ssd(guest, index):
+    """Plug in an NVMe disk, and wait until all that it set off is over."""
+    guest.add_disk(f"local-nvme-ssd-{index}", "nvme")
+    guest.wait_until(f"test -e /dev/disk/by-id/google-local-nvme-ssd-{index}")
+    guest.wait_until(f"systemctl is-active /dev/nvme{index}n1")
+    guest.wait_until("systemctl list-jobs | grep 'No jobs'")
+
+
+def mounted(guest):
+    return sorted(guest.shell("grep -o '/mnt/disks/ssd[0-9]*' /proc/mounts || true").split())
+
+
+def advertised(guest):
+    (node,) = guest.json("nodes")["nodes"]
+    return node["task"], node["state"], node["ready"]
+
+
+def test_installing_formats_nothing_and_enables_nothing(guest):
+    guest.run("dpkg", "--install", "/root/built.deb")
+    add_late_ssd(guest, 0)
+
+    for name in (DAEMON, DISKS):
+        unit = guest.unit(name)
+        assert (unit["UnitFileState"], unit["ActiveState"]) == ("disabled", "inactive")
+    assert not any(disk.image.stat().st_blocks for disk in guest.disks)
+    assert reloads(guest) == 0
+    assert guest.shell("find /usr/lib/nodeagent /etc/nodeagent ! -type l -perm /022") == ""
+
+
+def test_the_start_up_script_turns_it_on(guest):
+    guest.run("sh", f"{EXAMPLES}/startup-script.sh")
+
+    assert mounted(guest) == ["/mnt/disks/ssd0", "/mnt/disks/ssd1", "/mnt/disks/ssd2"]
+    assert advertised(guest) == (0, "up", True)
+    assert reloads(guest) == 0
+    guest.write("/mnt/disks/ssd0/kept", "data")
+
+
+def test_after_a_reboot_a_workload_starts_on_the_ssds_of_an_advertised_node(guest):
+    guest.configure('publish.targets = ["nfd", "slurm"]')
+    guest.write("/opt/train/run", TRAINING)
+    guest.write(
+        "/etc/systemd/system/containerd.service",
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=mountpoint /mnt/disks/ssd0\n",
+    )
+    guest.shell(f"""
+        chmod +x /opt/train/run
+        useradd trainer
+        mkdir /etc/kubernetes
+        cp {EXAMPLES}/{WORKLOAD} /etc/systemd/system/
+        systemctl --no-reload add-wants multi-user.target {WORKLOAD} containerd.service
+    """)
+    guest.reboot()
+
+    assert guest.shell("systemctl is-system-running") == "running\n"
+    guest.wait_until("grep 'rank 0 of 1' /mnt/disks/ssd0/runs")
+    times = [int(guest.unit(name)["ActiveEnterTimestampMonotonic"]) for name in invocations(guest)]
+    assert times[1] < times[0] < times[2]
+    assert guest.shell("cat /mnt/disks/ssd0/kept") == "data"
+    assert advertised(guest) == (0, "up", True)
+    guest.wait_until(f"grep ssd.count=3 {NFD_FILE} && test -e /var/lib/nodeagent/gres.conf")
+    assert "nodeagent-late-ssd" not in guest.journal()
+    assert guest.shell("find /var/lib/nodeagent /run/nodeagent ! -type l -perm /022") == ""
+
+
+def test_a_late_ssd_is_mounted_and_advertised_and_nothing_restarts(guest):
+    before = invocations(guest)
+    add_late_ssd(guest, 1)
+
+    assert "/mnt/disks/ssd3" in mounted(guest)
+    guest.wait_until(f"grep ssd.count=4 {NFD_FILE}", timeout=45)
+    assert invocations(guest) == before
+
+
+def test_the_daemon_sees_an_ssd_turn_read_only_and_back(guest):
+    guest.run("mount", "-o", "remount,ro", "/mnt/disks/ssd1")
+    guest.wait_until(f"grep ready=false {NFD_FILE}")
+    guest.run("mount", "-o", "remount,rw", "/mnt/disks/ssd1")
+    guest.wait_until(f"grep ready=true {NFD_FILE}")
+
+
+def test_the_sandbox_lets_through_gpus_but_no_data(guest):
+    guest.write("/opt/probe", PROBE)
+    guest.shell(f"""
+        chmod +x /opt/probe
+        mknod /dev/nvidiactl c 195 255
+        sed -e 's|^ExecStart=.*|ExecStart=/opt/probe\\nStandardOutput=file:/run/probed|' \\
+            -e 's|^Type=.*|Type=oneshot|' /usr/lib/systemd/system/{DAEMON} \\
+            >/run/systemd/system/probe.service
+        systemctl start probe.service
+    """)
+    assert dict(map(str.split, guest.shell("cat /run/probed").splitlines())) == {
+        "/dev/nvidiactl": "ENXIO",  # It got as far as the driver, which the guest lacks.
+        "/dev/sda": "EPERM",
+        "/etc/passwd": "EROFS",
+        "/mnt/disks/ssd0/kept": "EROFS",
+    }
+
+
+def test_the_watchdog_restarts_a_hung_daemon(guest):
+    guest.run("systemctl", "kill", "--signal=STOP", DAEMON)
+    guest.wait_until(f"systemctl show {DAEMON} | grep NRestarts=1 && systemctl is-active {DAEMON}")
+
+    assert "Watchdog timeout" in guest.journal()
+    assert advertised(guest) == (0, "up", True)
+
+
+@pytest.mark.parametrize(("package", "expected_reloads"), [("built", 0), ("later", 1)])
+def test_an_upgrade_restarts_only_the_daemon_and_reloads_only_for_a_changed_unit(
+    guest, package, expected_reloads
+):
+    before, mounts = invocations(guest), mounted(guest)
+    said = guest.run("dpkg", "--install", f"/root/{package}.deb").stderr
+
+    assert [name for name, now in invocations(guest).items() if now != before[name]] == [DAEMON]
+    assert reloads(guest) == said.count("containers may lose their GPUs") == expected_reloads
+    assert guest.unit(DAEMON)["NeedDaemonReload"] == "no"
+    assert mounted(guest) == mounts
+    assert advertised(guest) == (0, "up", True)
+    assert "publish.targets" in guest.shell("head -1 /etc/nodeagent/nodeagent.toml")
+
+
+def test_in_its_sandbox_the_daemon_reads_nvml_and_the_kernel_log(guest):
+    guest.shell(f"""
+        mount -t tmpfs tmpfs /sys/bus/pci/devices
+        ln -s /opt/machine/sys/bus/pci/devices/* /sys/bus/pci/devices/
+        echo /opt/machine/lib >/etc/ld.so.conf.d/nvml.conf
+        ldconfig
+        systemctl restart {DAEMON}
+    """)
+    guest.wait_until(f"grep gpu.count=2 {NFD_FILE} && grep gpu.memory-mib=81559 {NFD_FILE}")
+    guest.shell("echo 'NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.' >/dev/kmsg")
+    guest.wait_until(f"grep gpu.count=1 {NFD_FILE}", timeout=45)
+
+    guest.run("systemctl", "restart", DAEMON)
+    assert guest.nodeagent("devices").stdout.count("GPU") == 1
+
+
+def test_bad_settings_stop_the_daemon_for_good(guest):
+    guest.write("/etc/nodeagent/conf.d/bad.toml", "node.jbo = 1")
+    guest.run("systemctl", "restart", DAEMON, status=1)
+
+    unit = guest.unit(DAEMON)
+    assert (unit["SubState"], unit["ExecMainStatus"]) == ("failed", "78")
+    guest.shell(f"rm /etc/nodeagent/conf.d/bad.toml; systemctl start {DAEMON}")
+
+
+def test_a_late_ssd_is_left_alone_once_the_disk_unit_is_disabled(guest):
+    guest.run("systemctl", "--no-reload", "disable", DISKS)
+    add_late_ssd(guest, 2)
+
+    assert guest.disks[-1].image.stat().st_blocks == 0
+
+
+def test_a_purge_leaves_the_data_the_state_and_the_workload(guest):
+    before, mounts = invocations(guest), mounted(guest)
+    guest.run("dpkg", "--purge", "nodeagent")
+
+    assert guest.unit(DAEMON)["ActiveState"] == "inactive"
+    assert guest.shell("find /usr /etc/systemd -name '*nodeagent*'") == ""
+    assert mounted(guest) == mounts
+    assert guest.shell("cat /mnt/disks/ssd0/kept") == "data"
+    guest.run("test", "-s", "/var/lib/nodeagent/registry.db")
+    workload = guest.unit(WORKLOAD)
+    assert (workload["ActiveState"], workload["InvocationID"]) == ("active", before[WORKLOAD])
