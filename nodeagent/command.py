@@ -24,6 +24,7 @@ DEBIAN_PACKAGES = {
     "blkdiscard": "util-linux",
     "blkid": "util-linux",
     "cp": "coreutils",
+    "dumpe2fs": "e2fsprogs",
     "e2fsck": "e2fsprogs",
     "mdadm": "mdadm",
     "mkfs.ext4": "e2fsprogs",

@@ -1,5 +1,6 @@
 """Brings the disks of a RAID 0 volume to being a running array, and then a mounted one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -7,22 +8,29 @@ from uuid import uuid4
 from nodeagent.disks import edges, raid
 from nodeagent.disks.apply_filesystem import set_up_filesystem
 from nodeagent.disks.devices import BlockDevice
-from nodeagent.disks.plan import Site, Step, mounting_steps
+from nodeagent.disks.plan import Site, Step, mounting_steps, why_not_blank
 from nodeagent.disks.plan_array import LATE, ArrayPlan, Assembly, our_array_uuid, plan_array
-from nodeagent.disks.probe import read_signatures
+from nodeagent.disks.probe import is_our_member, read_signatures
 from nodeagent.disks.scan import Ssd
 from nodeagent.disks.work import Work
 
 
 def set_up_array(work: Work) -> None:
     ssds = work.volume.ssds
-    if len(ssds) == 1 and not _is_our_member(ssds[0], work):
-        set_up_filesystem(work, ssds[0].block, ssds[0].identity)
+    if bare := next((ssd for ssd in ssds if _is_bare_array(ssd, work)), None):
+        work.refusals.update({ssd.index: (LATE,) for ssd in ssds if ssd != bare})
+        _remember(work, [bare], bare_array=True)
+        set_up_filesystem(work, bare.block, bare.identity)
         return
+    _remember(work, ssds, bare_array=False)
+    if not work.table.at(work.target):
+        work.lock(*(ssd.block for ssd in ssds))
     holder = raid.holder_of([ssd.block for ssd in ssds])
     if holder and work.site(holder.device).mount:
-        _tend_mounted(work, holder)
-        return
+        members = [ssd for ssd in ssds if ssd.device in holder.members]
+        if is_our_member(members[0].block, work.handle):
+            _tend_mounted(work, holder.device, members)
+            return
 
     plan, holder = _lock_and_plan(work)
     work.refusals.update(plan.refusals)
@@ -43,24 +51,32 @@ def _identity(uuid: str | None) -> str:
     return f"array:{uuid}"
 
 
-def _is_our_member(ssd: Ssd, work: Work) -> bool:
-    if work.site(ssd.block).mount:
+def _remember(work: Work, ssds: Sequence[Ssd], **changes: object) -> None:
+    work.run.ledger.update(*(ssd.identity for ssd in ssds), **changes)
+
+
+def _is_bare_array(ssd: Ssd, work: Work) -> bool:
+    """A lone disk is used without md, and keeps its data in reach when others come late."""
+    alone = len(work.volume.ssds) == 1
+    if not alone and not work.run.record(ssd.identity).bare_array:
         return False
-    return our_array_uuid(work.examine(ssd.block, ssd.identity)) is not None
+    if work.site(ssd.block).mount:
+        return True
+    work.lock(*(other.block for other in work.volume.ssds))
+    disk = work.examine(ssd.block, ssd.identity)
+    return not our_array_uuid(disk) if alone else bool(why_not_blank(disk) or disk.findings.error)
 
 
-def _tend_mounted(work: Work, holder: raid.Holder) -> None:
-    ssds = work.volume.ssds
-    work.refusals.update({ssd.index: (LATE,) for ssd in ssds if ssd.device not in holder.members})
-    if not work.run.dry_run:
-        work.run.ledger.update(*(ssd.identity for ssd in ssds), array_intent=None)
-    uuid = Path(holder.device.sys_path, "md/uuid").read_text().strip()
-    set_up_filesystem(work, holder.device, _identity(uuid))
+def _tend_mounted(work: Work, array: BlockDevice, members: Sequence[Ssd]) -> None:
+    work.refusals.update({ssd.index: (LATE,) for ssd in work.volume.ssds if ssd not in members})
+    _remember(work, members, array_intent=None)
+    uuid = Path(array.sys_path, "md/uuid").read_text().strip()
+    set_up_filesystem(work, array, _identity(uuid))
 
 
 def _lock_and_plan(work: Work) -> tuple[ArrayPlan, raid.Holder | None]:
     ssds = work.volume.ssds
-    work.handle.lock(ssd.block for ssd in ssds)
+    work.lock(*(ssd.block for ssd in ssds))
     disks = {ssd.index: work.examine(ssd.block, ssd.identity) for ssd in ssds}
     members = [ssd.block for ssd in ssds if our_array_uuid(disks[ssd.index])]
     width = raid.width(members[0], work.handle) if members else None
@@ -97,7 +113,7 @@ class _Array:
         # Keeping the UUID of an unfinished attempt keeps what that left recognisable throughout.
         intents = (ledger[ssd.identity].array_intent for ssd in self.members)
         self.uuid = next(filter(None, intents), str(uuid4()))
-        ledger.update(*(ssd.identity for ssd in self.members), array_intent=self.uuid)
+        _remember(self.work, self.members, array_intent=self.uuid)
         self._device = raid.create(blocks, self.uuid, self.work.handle)
         self._created = True
 
@@ -114,4 +130,4 @@ class _Array:
             handle.run(["wipefs", "--all", device.node])
         if self._created or not read_signatures(device, handle):
             handle.attempt(lambda: edges.zero_edges(device.node, device.size_bytes))
-        self.work.run.ledger.update(*(ssd.identity for ssd in self.members), array_intent=None)
+        _remember(self.work, self.members, array_intent=None)

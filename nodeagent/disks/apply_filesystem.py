@@ -13,13 +13,14 @@ from nodeagent.disks.work import Work
 
 def set_up_filesystem(work: Work, device: BlockDevice, identity: str) -> None:
     site = work.site(device)
+    if not site.mount:
+        work.lock(device)
+        site = work.site(device)
     if site.mount:
         filesystem = _Filesystem(work, device, identity, Signature(site.mount.fs_type))
         plan = plan_mounted(site)
-        if not work.run.dry_run:
-            filesystem.end_intent()
+        filesystem.end_intent()
     else:
-        work.handle.lock([device])
         disk = work.examine(device, identity)
         signature = disk.filesystem or Signature(work.run.settings.fs_type)
         filesystem = _Filesystem(work, device, identity, signature)
@@ -48,7 +49,7 @@ class _Filesystem:
         self.work.take(steps, actions)
 
     def end_intent(self) -> None:
-        self.work.run.ledger.update(self.identity, format_intent=None)
+        self.work.run.ledger.update(self.identity, format_intent=None, had_filesystem=True)
 
     def _format(self) -> None:
         run, handle, device = self.work.run, self.work.handle, self.device
@@ -66,7 +67,7 @@ class _Filesystem:
         self.signature = Signature(run.settings.fs_type, uuid)
 
     def _finish_format(self) -> None:
-        if filesystems.was_finished(self.device.node, self.signature.type, self.work.handle):
+        if filesystems.may_have_been_used(self.device.node, self.signature.type, self.work.handle):
             self._check()
         else:
             self._format()
@@ -82,13 +83,13 @@ class _Filesystem:
         filesystems.mount(self.device.node, self.signature.type, self.work.target, self.work.handle)
 
     def _set_permissions(self) -> None:
-        if mount_points.needs_permissions(self.work.target, self.work.run.settings):
-            mount_points.set_permissions(self.work.target, self.work.run.settings)
+        target, settings = self.work.target, self.work.run.settings
+        self.work.handle.attempt(lambda: mount_points.set_permissions(target, settings))
 
     def _bind_by_uuid(self) -> None:
         work = self.work
         path = work.volume.by_uuid_path(self.signature.uuid or self._read_uuid())
-        if obstacle := mount_points.obstacle_at(path, work.run.table):
+        if obstacle := mount_points.obstacle_at(path, work.table):
             raise RefusalError(Code.TARGET_OCCUPIED, obstacle)
         mount_points.prepare(path)
         work.handle.run(["mount", "--bind", work.target, path])

@@ -1,29 +1,53 @@
 """Hands a disk out raw, through a link. Nothing is written to the disk."""
 
+import contextlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
 
 import structlog
 
 from nodeagent import state
+from nodeagent.disks.deadline import within
 from nodeagent.disks.devices import number_at
-from nodeagent.disks.layout import Volume
-from nodeagent.disks.plan import Step, is_empty, plan_raw
+from nodeagent.disks.edges import EMPTY, read_edges
+from nodeagent.disks.layout import Volume, our_links
+from nodeagent.disks.plan import Disk, Step, is_empty, plan_raw
+from nodeagent.disks.probe import Findings
 from nodeagent.disks.scan import Ssd
-from nodeagent.disks.work import Work
+from nodeagent.disks.work import Run, Work
 
 log = structlog.get_logger()
+
+
+def notice_lost_data(volumes: Sequence[Volume], run: Run) -> None:
+    """If every filesystem came back blank, the machine was stopped, and raw disks lost theirs too.
+
+    Google's serials do not change, so this is often the only sign. It must be read before any of
+    those disks is formatted again.
+    """
+    ssds = [ssd for volume in volumes if volume.by_uuid_folder for ssd in volume.ssds]
+    linked = {number_at(link) for link in our_links()}
+    raw = [ssd for ssd in ssds if run.record(ssd.identity).raw_uuid]
+    waiting = [ssd.identity for ssd in raw if ssd.block.number not in linked]
+    witnesses = [ssd for ssd in ssds if ssd not in raw and run.ledger[ssd.identity].had_filesystem]
+
+    def all_blank() -> bool:
+        return all(read_edges(ssd.device, ssd.size_bytes).fill in EMPTY for ssd in witnesses)
+
+    with contextlib.suppress(OSError):
+        if waiting and witnesses and within(run.settings.probe_timeout, all_blank):
+            run.ledger.update(*waiting, raw_held_data=True)
 
 
 def set_up_raw(work: Work, volume: Volume) -> str:
     """Link the volume's disk, and return where."""
     (ssd,), run = volume.ssds, work.run
     known_uuid = run.record(ssd.identity).raw_uuid
-    # A disk that is raw already is its user's to lock.
-    if not known_uuid:
-        work.handle.lock([ssd.block])
-    disk = work.examine(ssd.block, ssd.identity)
+    if not known_uuid:  # A disk that is raw already is its user's to lock.
+        work.lock(ssd.block)
+    disk = _examine(work, volume, ssd)
     new_uuid = str(uuid4())
     link = volume.link(known_uuid or new_uuid)
     linked = number_at(link) == ssd.block.number
@@ -34,8 +58,7 @@ def set_up_raw(work: Work, volume: Volume) -> str:
     def reserve() -> None:
         run.ledger.update(ssd.identity, raw_uuid=new_uuid, raw_held_data=False, format_intent=None)
 
-    if known_uuid and volume.by_uuid_folder and not run.dry_run:
-        # Only this layout has names that must change when the data goes.
+    if known_uuid and volume.by_uuid_folder:
         seen_with_data = not disk.findings.error and not is_empty(disk.findings)
         held_data = disk.record.raw_held_data or seen_with_data
         run.ledger.update(ssd.identity, raw_uuid=known_uuid, raw_held_data=held_data)
@@ -43,6 +66,14 @@ def set_up_raw(work: Work, volume: Volume) -> str:
     work.take(plan.steps, {Step.RESERVE: reserve, Step.LINK: lambda: _link(Path(link), ssd)})
     unnamed = plan.refusals or (run.dry_run and Step.RESERVE in plan.steps)
     return volume.link("<uuid>") if unnamed else link
+
+
+def _examine(work: Work, volume: Volume, ssd: Ssd) -> Disk:
+    """What a raw disk holds matters only where its name must change when the data goes."""
+    record = work.run.record(ssd.identity)
+    if record.raw_uuid and not volume.by_uuid_folder:
+        return Disk(Findings(), record, frozenset())
+    return work.examine(ssd.block, ssd.identity)
 
 
 def _obstacle_at(link: Path) -> str | None:

@@ -7,24 +7,29 @@ were opened without following links.
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+import structlog
 from msgspec import Struct
 
 from nodeagent import command, state
-from nodeagent.disks.deadline import flock_within
+from nodeagent.disks.deadline import flock_within, within
 from nodeagent.disks.layout import EPHEMERAL_TARGET, mount_root
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.plan import Step
 from nodeagent.disks.reasons import Code, Reason, RefusalError
 from nodeagent.disks.report import MISHAPS, PathResult, outcome_of, reason_for
-from nodeagent.disks.users import processes_using_folder
+from nodeagent.disks.users import binds_of_folder, processes_using_folder
 from nodeagent.disks.work import Run
 from nodeagent.errors import SettingsError
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import DiskSettings
+
+log = structlog.get_logger()
 
 PRIVATE_FOLDER = ".nodeagent"
 UNFINISHED_COPY = "copying"
@@ -34,6 +39,11 @@ class Directory(Struct, frozen=True):
     path: str
     copy: str
     """Where its contents live, from the top of the SSD's filesystem."""
+
+    @property
+    def marker(self) -> str:
+        """A file in the private folder, there from when the copy is made until it is in use."""
+        return f"unbound-{Path(self.copy).name}"
 
 
 def directories_to_bind(settings: DiskSettings) -> list[Directory]:
@@ -70,8 +80,11 @@ def bind_directory(directory: Directory, storage: str | None, run: Run) -> PathR
         if storage is None:
             raise RefusalError(Code.NO_STORAGE, "the SSD that it belongs on is not mounted")
         steps += _plan(directory, storage, read_mounts())
-        if steps and not run.dry_run:
-            _carry_out(directory, storage, run)
+        if not run.dry_run and (steps or _is_marked(directory, storage)):
+            deadline = (
+                run.settings.command_timeout + (Step.COPY in steps) * run.settings.copy_timeout
+            )
+            within(deadline, partial(_carry_out, steps, directory, storage, run))
     except MISHAPS as error:
         steps, reasons = [], (reason_for(error),)
     run.progress(directory.path, None)
@@ -88,25 +101,35 @@ def _plan(directory: Directory, storage: str, table: MountTable) -> list[Step]:
         raise RefusalError(Code.TARGET_OCCUPIED, message)
     if path.is_symlink() or (path.exists() and not path.is_dir()):
         raise RefusalError(Code.TARGET_OCCUPIED, "it is not a directory")
-    _refuse_if_used(directory)
-    return [Step.BIND] if os.path.lexists(Path(storage, directory.copy)) else [Step.COPY, Step.BIND]
+    _refuse_if_used(directory, table)
+    # The original may have changed since a copy that was never bound.
+    current = os.path.lexists(Path(storage, directory.copy)) and not _is_marked(directory, storage)
+    return [Step.BIND] if current else [Step.COPY, Step.BIND]
 
 
-def _carry_out(directory: Directory, storage: str, run: Run) -> None:
+def _is_marked(directory: Directory, storage: str) -> bool:
+    return os.path.lexists(Path(storage, PRIVATE_FOLDER, directory.marker))
+
+
+def _carry_out(steps: list[Step], directory: Directory, storage: str, run: Run) -> None:
     state.make_folder(Path(directory.path))
     with contextlib.suppress(FileExistsError):
         Path(storage, PRIVATE_FOLDER).mkdir(mode=0o700)
     with _opened(Path(storage, PRIVATE_FOLDER), owners={0}, private=True) as private:
         folder, _, name = directory.copy.rpartition("/")
         copy = _through(private) / name if folder else Path(storage, name)
-        if not os.path.lexists(copy):
+        if Step.COPY in steps:
             run.progress(directory.path, Step.COPY)
             _copy(directory, copy, private, run.settings.copy_timeout)
-        # In the private folder only root can have put it. Elsewhere its owner must vouch for it.
-        owners = None if folder else {0, Path(directory.path).stat().st_uid}
-        with _opened(copy, owners=owners) as source:
-            argv = ["mount", "--no-canonicalize", "--bind", str(_through(source)), directory.path]
-            command.run(argv, timeout=run.settings.command_timeout, pass_fds=[source])
+        if Step.BIND in steps:
+            # In the private folder only root can have put it. Elsewhere its owner must fit.
+            owners = None if folder else {0, Path(directory.path).stat().st_uid}
+            with _opened(copy, owners=owners) as source:
+                argv = ["mount", "--no-canonicalize", "--bind", str(_through(source))]
+                timeout = run.settings.command_timeout
+                command.run([*argv, directory.path], timeout=timeout, pass_fds=[source])
+        (_through(private) / directory.marker).unlink(missing_ok=True)
+        os.fsync(private)
 
 
 def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> None:
@@ -122,16 +145,22 @@ def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> Non
         argv = ["cp", "--archive", "--preserve=xattr", "--no-target-directory", directory.path]
         command.run([*argv, unfinished], timeout=timeout, pass_fds=[private])
         command.run(["sync", "--file-system", unfinished], timeout=timeout, pass_fds=[private])
-        _refuse_if_used(directory)
+        _refuse_if_used(directory, read_mounts())
+        (_through(private) / directory.marker).touch()
+        os.fsync(private)
+        if os.path.lexists(copy):
+            # Kept, because a run killed just after the bind leaves the same signs.
+            aside = copy.rename(_through(private) / f"{copy.name}.{time.time_ns()}")
+            log.warning("set an unused copy aside", path=directory.path, name=aside.name)
         unfinished.rename(copy)
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)
     state.sync_folder(copy.parent)
 
 
-def _refuse_if_used(directory: Directory) -> None:
-    if processes := processes_using_folder(directory.path):
-        raise RefusalError(Code.IN_USE, f"it is in use by {processes}")
+def _refuse_if_used(directory: Directory, table: MountTable) -> None:
+    if users := processes_using_folder(directory.path) or binds_of_folder(directory.path, table):
+        raise RefusalError(Code.IN_USE, f"it is in use by {users}")
 
 
 @contextlib.contextmanager

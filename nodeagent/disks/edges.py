@@ -50,18 +50,20 @@ class Edges(Struct, frozen=True):
 
 
 def read_edges(node: str, size: int) -> Edges:
-    fills = set()
+    fills = []
     stamp_places = {0: b"", size - EDGE: b""}
     for offset, chunk in _chunks(node, size):
         if offset in stamp_places:
             stamp_places[offset] = chunk[:BLOCK]
             chunk = chunk[BLOCK:] if _stamp_in(chunk[:BLOCK]) else chunk
-        fills.add(_fill_of(chunk))
+        fills.append(_fill_of(chunk))
     head, tail = stamp_places.values()
     uuid = _stamp_in(tail)
     being_formatted = uuid and (ZEROS.startswith(head) or UUID(uuid).bytes in head)
+    if _stamp_in(head) and fills[-1] == Fill.ZEROS:
+        fills.pop()  # mkfs.xfs zeroes the last 128 KiB before it touches the first block.
     # A mixture is structure: something was written to one part and not to the other.
-    fill = fills.pop() if len(fills) == 1 else Fill.DATA
+    fill = fills[0] if len(set(fills)) == 1 else Fill.DATA
     return Edges(fill, uuid if being_formatted else None)
 
 
@@ -74,6 +76,10 @@ def stamp(node: str, size: int, uuid: str, *, again: bool) -> None:
 def zero_edges(node: str, size: int) -> None:
     length = min(size, EDGE)
     _write(node, {size - length: bytes(length), 0: bytes(length)})
+
+
+def zero_mebibyte(node: str, offset: int) -> None:
+    _write(node, {offset: bytes(EDGE)})
 
 
 def is_noise(data: bytes) -> bool:

@@ -1,5 +1,7 @@
 """Makes, checks and mounts ext4 and XFS."""
 
+import re
+
 from nodeagent.command import ANY_STATUS
 from nodeagent.disks.handle import Handle
 from nodeagent.disks.reasons import Code, RefusalError
@@ -42,10 +44,11 @@ def check(node: str, fs_type: str, handle: Handle) -> None:
         raise RefusalError(Code.DAMAGED, f"its {fs_type} filesystem is damaged: {finding}")
 
 
-def was_finished(node: str, fs_type: str, handle: Handle) -> bool:
-    """Whether mkfs got to its end. If so, someone may have used the filesystem since."""
+def may_have_been_used(node: str, fs_type: str, handle: Handle) -> bool:
+    """Whether someone could have mounted by hand what a killed run's mkfs left."""
     if fs_type == "ext4":
-        return handle.run(["e2fsck", "-f", "-p", node], accept=range(16)).returncode in E2FSCK_SOUND
+        summary = handle.run(["dumpe2fs", "-h", node], accept=ANY_STATUS).stdout
+        return not re.search(r"^Last mount time: +n/a$", summary, re.MULTILINE)
     flag = handle.run(["xfs_db", "-r", "-F", "-c", "sb 0", "-c", "print inprogress", node])
     return flag.stdout.strip() != "inprogress = 1"
 

@@ -24,7 +24,10 @@ class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     raw_uuid: Uuid | None = None
     """Set once the disk has been handed out raw. It names the disk in the by-uuid layout."""
     raw_held_data: bool = False
-    """The raw disk was seen with data, so finding it blank means that it was wiped."""
+    """Finding the raw disk blank would mean that it was wiped."""
+    had_filesystem: bool = False
+    bare_array: bool = False
+    """It was the only disk for RAID 0, so it holds the array's filesystem by itself."""
     wiped: bool = False
     """Voids the disk's line in the Kubernetes script's map."""
     format_intent: Uuid | None = None
@@ -37,9 +40,14 @@ class _File(Struct, frozen=True):
 
 
 class Ledger:
-    """Records by identity. An update is durable when it returns, and threads share the writes."""
+    """Records by identity.
 
-    def __init__(self, state_dir: str) -> None:
+    Under `locked`, an update is durable when it returns, and threads share the writes. Otherwise
+    it stays in memory, which is what a dry run needs.
+    """
+
+    def __init__(self, state_dir: str, *, durable: bool = False) -> None:
+        self._durable = durable
         self._path = Path(state_dir, "disks.json")
         stored = state.load(self._path, _File, format_version=FORMAT_VERSION)
         self._saved = self._records = stored.disks if stored else {}
@@ -58,7 +66,7 @@ class Ledger:
                     f"another nodeagent has been working on the disks for {timeout:g} s",
                     hint="Try again when it has finished.",
                 )
-            yield cls(state_dir)
+            yield cls(state_dir, durable=True)
         finally:
             os.close(descriptor)
 
@@ -73,6 +81,9 @@ class Ledger:
     def update(self, *identities: str, **changes: Any) -> None:
         self._apply(dict.fromkeys(identities, changes))
 
+    def forget_contents(self, identity: str) -> None:
+        self.update(identity, **structs.asdict(Record(self[identity].index, wiped=True)))
+
     def remember_indices(self, indices: Mapping[str, int]) -> None:
         """Record these, and take them from the disks that had them before."""
         taken = set(indices.values())
@@ -84,6 +95,8 @@ class Ledger:
             changed = {key: structs.replace(self[key], **changes[key]) for key in changes}
             merged = self._records | changed
             self._records = {key: record for key, record in merged.items() if record != Record()}
+        if not self._durable:
+            return
         with self._saving:
             # Whoever wrote while we waited has probably saved our change too.
             if any(self._saved.get(key, Record()) != record for key, record in changed.items()):

@@ -54,18 +54,22 @@ def remove_if_empty(target: Path) -> None:
 
 
 def needs_permissions(target: str, settings: DiskSettings) -> bool:
-    """The default gives way to whatever an operator chose by hand. A setting does not."""
+    """The default is only for a new filesystem. What was set is enforced on any."""
     found = Path(target).stat()
     current = (found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode))
     wanted = _permissions(settings)
     is_default = wanted == _permissions(DiskSettings())
-    return current != wanted and (current == AS_MKFS_LEAVES_IT or not is_default)
+    if current == wanted or not is_default:
+        return current != wanted
+    is_new = all(entry.name == "lost+found" for entry in Path(target).iterdir())
+    return is_new and current == AS_MKFS_LEAVES_IT
 
 
 def set_permissions(target: str, settings: DiskSettings) -> None:
-    user, group, mode = _permissions(settings)
-    os.chown(target, user, group)
-    Path(target).chmod(mode)
+    if needs_permissions(target, settings):
+        user, group, mode = _permissions(settings)
+        os.chown(target, user, group)
+        Path(target).chmod(mode)
 
 
 def _permissions(settings: DiskSettings) -> tuple[int, int, int]:

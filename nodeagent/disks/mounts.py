@@ -21,6 +21,13 @@ class Mount(Struct, frozen=True):
     read_only: bool
     """Whether the filesystem is, whatever our own sandbox makes of this mount."""
 
+    def is_covered(self) -> bool:
+        """Whether something has been mounted over a folder above it."""
+        try:
+            return Path(self.target).stat().st_dev != self.number
+        except FileNotFoundError:
+            return True
+
 
 class MountTable(Struct, frozen=True):
     mounts: tuple[Mount, ...]
@@ -36,8 +43,8 @@ class MountTable(Struct, frozen=True):
         return [mount for mount in self.mounts if f"{mount.target}/".startswith(f"{folder}/")]
 
 
-def read_mounts() -> MountTable:
-    lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).removesuffix("\n").split("\n")
+def read_mounts(pid: int | str = "self") -> MountTable:
+    lines = os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()).removesuffix("\n").split("\n")
     return MountTable(tuple(map(_parse, lines)))
 
 

@@ -12,7 +12,7 @@ from nodeagent.disks.devices import BlockDevice, number_at
 from nodeagent.disks.edges import EMPTY, Edges, Fill, read_edges
 from nodeagent.disks.handle import Handle
 from nodeagent.disks.mounts import MountTable
-from nodeagent.disks.users import processes_using_device
+from nodeagent.disks.users import OpenDevices
 from nodeagent.errors import NodeAgentError
 
 BLKID_FOUND_NOTHING = 2
@@ -44,12 +44,12 @@ class _WipefsReport(Struct):
     signatures: tuple[Signature, ...]
 
 
-def probe(device: BlockDevice, table: MountTable, handle: Handle) -> Findings:
+def probe(device: BlockDevice, table: MountTable, opened: OpenDevices, handle: Handle) -> Findings:
     try:
         # Programs go first: one that hangs can be left behind, but a thread would hold up our exit.
         signatures = read_signatures(device, handle)
-        edges, exclusive = handle.attempt(
-            lambda: (read_edges(device.node, device.size_bytes), opens_exclusively(device))
+        edges, uses = handle.attempt(
+            lambda: (read_edges(device.node, device.size_bytes), uses_of(device, table, opened))
         )
         if not signatures and edges.fill not in EMPTY:
             signatures = _second_opinion(device, handle)
@@ -57,7 +57,7 @@ def probe(device: BlockDevice, table: MountTable, handle: Handle) -> Findings:
             signatures,
             edges,
             tuple(device.partitions()),
-            tuple(uses_of(device, table, exclusive=exclusive)),
+            tuple(uses),
             read_only=Path(device.sys_path, "ro").read_text().strip() != "0",
         )
     except (NodeAgentError, OSError, msgspec.DecodeError) as error:
@@ -73,6 +73,10 @@ def read_signatures(device: BlockDevice, handle: Handle) -> tuple[Signature, ...
     return tuple(dict.fromkeys(msgspec.json.decode(report, type=_WipefsReport).signatures))
 
 
+def is_our_member(device: BlockDevice, handle: Handle) -> bool:
+    return any(signature.is_our_array for signature in read_signatures(device, handle))
+
+
 def opens_exclusively(device: BlockDevice) -> bool:
     try:
         os.close(os.open(device.node, os.O_RDONLY | os.O_EXCL))
@@ -83,16 +87,15 @@ def opens_exclusively(device: BlockDevice) -> bool:
     return True
 
 
-def uses_of(device: BlockDevice, table: MountTable, *, exclusive: bool) -> list[str]:
+def uses_of(device: BlockDevice, table: MountTable, opened: OpenDevices) -> list[str]:
     uses = [f"mounted at {mount.target}" for mount in table.of(*device.numbers_above())]
     uses += [f"held by {holder}" for holder in device.holders()]
-    if uses or exclusive:
-        return uses
+    if uses or opens_exclusively(device):
+        return uses or opened.uses(device.number, readers_too=False)
     if device.number in _swap_numbers():
         return ["active swap"]
-    if processes := processes_using_device(device.number):
-        return [f"open in {processes}"]
-    return ["claimed by the kernel, perhaps for a mount in another namespace"]
+    unseen = "claimed by the kernel, perhaps for a mount in another namespace"
+    return opened.uses(device.number, readers_too=True) or [unseen]
 
 
 def _second_opinion(device: BlockDevice, handle: Handle) -> tuple[Signature, ...]:

@@ -13,12 +13,12 @@ from nodeagent import command
 from nodeagent.disks import layout, mount_points
 from nodeagent.disks.apply_array import set_up_array
 from nodeagent.disks.apply_filesystem import set_up_filesystem
-from nodeagent.disks.apply_raw import set_up_raw
+from nodeagent.disks.apply_raw import notice_lost_data, set_up_raw
 from nodeagent.disks.directories import bind_directory, check_directories, directories_to_bind
 from nodeagent.disks.handle import open_handle
 from nodeagent.disks.layout import Role, Volume
 from nodeagent.disks.ledger import Ledger
-from nodeagent.disks.mounts import in_private_namespace, read_mounts
+from nodeagent.disks.mounts import MountTable, in_private_namespace, read_mounts
 from nodeagent.disks.reasons import Code, Reason
 from nodeagent.disks.report import MISHAPS, DiskResult, Report, outcome_of, reason_for
 from nodeagent.disks.scan import BLOCKING_CODES, DiskScan, scan_disks, warn_about
@@ -47,7 +47,10 @@ def mount_ssds(
     if shortfall or not volumes:
         report = Report(missing=scan.missing, shortfall=shortfall, dry_run=dry_run)
         if not dry_run and os.geteuid() == 0:
-            _finish(report, disks)
+            if scan.remembered:
+                with Ledger.locked(settings.node.state_dir, disks.command_timeout):
+                    _secure_mount_points(report, disks)
+            record_placements(report)
         return report
 
     _check_ready(settings, volumes)
@@ -60,7 +63,7 @@ def mount_ssds(
         if ledger.indices != scan.remembered:  # Another run got here first.
             scan = scan_disks(settings)
         uuids = script_uuids(scan.ssds)
-        run = Run(disks, ledger, read_mounts(), uuids, dry_run, progress or (lambda *_: None))
+        run = Run(disks, ledger, uuids, dry_run, progress or (lambda *_: None))
         return _set_up_all(scan, run)
 
 
@@ -92,6 +95,8 @@ def _wait_for_disks(settings: Settings) -> DiskScan:
             hint = "No disk was touched. `nodeagent scan --all` shows how each was judged."
             raise SettingsError(str(ignored), hint=hint)
     warn_about(scan)
+    for index in scan.missing:
+        log.warning(f"ssd{index} was here once, and is missing")
     return scan
 
 
@@ -118,23 +123,25 @@ def _check_ready(settings: Settings, volumes: Sequence[Volume]) -> None:
 
 
 def _set_up_all(scan: DiskScan, run: Run) -> Report:
-    if not run.dry_run:
-        run.ledger.remember_indices({ssd.identity: ssd.index for ssd in scan.ssds})
+    run.ledger.remember_indices({ssd.identity: ssd.index for ssd in scan.ssds})
     volumes = layout.lay_out(scan.ssds, run.settings)
+    notice_lost_data(volumes, run)
+    table = read_mounts()
     with ThreadPoolExecutor(max(len(volumes), 1)) as pool:
-        results = pool.map(lambda volume: _set_up(volume, run), volumes)
+        results = pool.map(lambda volume: _set_up(volume, run, table), volumes)
         disks = tuple(disk for result in results for disk in result)
     storage = _storage_for_directories(disks, run.settings)
     directories = [bind_directory(path, storage, run) for path in directories_to_bind(run.settings)]
     report = Report(disks, tuple(directories), scan.missing, dry_run=run.dry_run)
     if not run.dry_run:
-        _finish(report, run.settings)
+        _secure_mount_points(report, run.settings)
+        record_placements(report)
     return report
 
 
-def _set_up(volume: Volume, run: Run) -> list[DiskResult]:
+def _set_up(volume: Volume, run: Run, table: MountTable) -> list[DiskResult]:
     with open_handle(run.settings) as handle:
-        work = Work(run, volume, handle, volume.target)
+        work = Work(run, volume, handle, volume.target, table)
         try:
             if volume.role == Role.BLOCK:
                 work.target = set_up_raw(work, volume)
@@ -176,17 +183,17 @@ def _storage_for_directories(disks: Sequence[DiskResult], settings: DiskSettings
     return next((disk.target for disk in hosts if not disk.reasons), None)
 
 
-def _finish(report: Report, settings: DiskSettings) -> None:
-    for index in report.missing:
-        log.warning(f"ssd{index} was here once, and is missing")
+def _secure_mount_points(report: Report, settings: DiskSettings) -> None:
+    """Seal each mount point that has no disk, and drop the by-uuid names of lost filesystems."""
     table = read_mounts()
     troubled = {disk.target for disk in report.disks if disk.reasons and disk.role != Role.BLOCK}
+    # Removing a folder would also detach a refused disk's mount on it in another namespace.
+    all_accounted_for = report.disks and not troubled
     for path in {*map(Path, troubled), *layout.our_mount_points(settings)}:
         with contextlib.suppress(OSError):
             if mount_points.obstacle_at(str(path), table):
                 continue
-            if path.name.startswith("local-ssd-"):  # The provisioner trips over bare ones.
+            if path.name.startswith("local-ssd-") and all_accounted_for:
                 mount_points.remove_if_empty(path)
             elif path.exists() or str(path) in troubled:
                 mount_points.seal(str(path))
-    record_placements(report)

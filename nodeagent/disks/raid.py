@@ -1,11 +1,13 @@
 """RAID 0 through mdadm. An array is known by what its members say, never by its device name."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
 from nodeagent.command import CommandError
+from nodeagent.disks import edges
 from nodeagent.disks.devices import BlockDevice, device_named
 from nodeagent.disks.handle import Handle
 
@@ -17,6 +19,7 @@ LABEL = f"{HOME_HOST}:{NAME}"
 NODE = f"/dev/md/{NAME}"
 # The largest stripe unit that the XFS log can align to.
 CHUNK = "256K"
+DATA_OFFSET = 2**20
 
 
 class Holder(Struct, frozen=True):
@@ -49,7 +52,11 @@ def width(member: BlockDevice, handle: Handle) -> int:
 def create(members: Sequence[BlockDevice], uuid: str, handle: Handle) -> BlockDevice:
     shape = ["--level=0", f"--raid-devices={len(members)}", f"--chunk={CHUNK}", "--metadata=1.2"]
     names = [f"--name={NAME}", f"--homehost={HOME_HOST}", f"--uuid={uuid}"]
-    handle.run(["mdadm", "--create", NODE, "--run", *shape, *names, *_nodes(members)])
+    offset = f"--data-offset={DATA_OFFSET // 1024}K"
+    # The filesystem of a wiped array is still there, and must not show through the new one.
+    for member in members:
+        handle.attempt(partial(edges.zero_mebibyte, member.node, DATA_OFFSET))
+    handle.run(["mdadm", "--create", NODE, "--run", *shape, offset, *names, *_nodes(members)])
     return _running(members)
 
 

@@ -1,7 +1,6 @@
 """What the disks that `mount-ssds` set up in this boot are like now. Needs no root."""
 
 import contextlib
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -115,7 +114,8 @@ def _state_of(disk: _Placement, table: MountTable) -> State:
     if not mount or (disk.role == Role.FILESYSTEM and mount.number != number):
         return "unmounted"
     try:
-        Path(disk.target).stat()
+        if mount.is_covered():
+            return "unmounted"
     except OSError:  # XFS shuts down after an error, and the mount table does not show it.
         return "read-only"
     return "read-only" if mount.read_only else "ready"

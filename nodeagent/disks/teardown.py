@@ -8,14 +8,14 @@ from urllib.parse import unquote
 
 from nodeagent.command import CommandError
 from nodeagent.disks import layout, mount_points, raid
-from nodeagent.disks.devices import BlockDevice, number_at
+from nodeagent.disks.devices import number_at
 from nodeagent.disks.directories import PRIVATE_FOLDER, ephemeral_directories
 from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.handle import Handle, open_handle
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import Mount, read_mounts
 from nodeagent.disks.plan import Step
-from nodeagent.disks.probe import read_signatures
+from nodeagent.disks.probe import is_our_member, opens_exclusively
 from nodeagent.disks.provision import require_root
 from nodeagent.disks.report import MISHAPS, Outcome, PathResult, outcome_of, reason_for
 from nodeagent.disks.scan import Ssd, scan_disks
@@ -31,14 +31,18 @@ def unmount_ssds(settings: Settings) -> list[PathResult]:
     require_root("unmounting")
     disks = settings.disks
     with (
-        Ledger.locked(settings.node.state_dir, disks.command_timeout),
+        Ledger.locked(settings.node.state_dir, disks.command_timeout) as ledger,
         open_handle(disks) as handle,
     ):
         results = take_down(scan.ssds, handle, orphans_too=True)
-        table = read_mounts()
-        for path in layout.our_mount_points(disks):
-            if not table.at(path):
-                mount_points.remove_if_empty(path)
+        # Removing a folder would also detach what another namespace has mounted on it.
+        formatted = [ssd.block for ssd in scan.ssds if ledger[ssd.identity].had_filesystem]
+        released = handle.attempt(lambda: all(map(opens_exclusively, formatted)))
+        if released and not our_array(scan.ssds, handle):
+            table = read_mounts()
+            for path in layout.our_mount_points(disks):
+                if not table.at(path):
+                    mount_points.remove_if_empty(path)
     return results
 
 
@@ -65,10 +69,6 @@ def take_down(ssds: Sequence[Ssd], handle: Handle, *, orphans_too: bool) -> list
 def our_array(ssds: Sequence[Ssd], handle: Handle) -> raid.Holder | None:
     held = [ssd.block for ssd in ssds if ssd.block.holders()]
     return raid.holder_of([device for device in held if is_our_member(device, handle)])
-
-
-def is_our_member(device: BlockDevice, handle: Handle) -> bool:
-    return any(signature.is_our_array for signature in read_signatures(device, handle))
 
 
 def is_our_mount(mount: Mount, settings: DiskSettings) -> bool:

@@ -9,13 +9,13 @@ from nodeagent.disks.handle import Handle, open_handle
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import read_mounts
 from nodeagent.disks.plan import Step
-from nodeagent.disks.probe import opens_exclusively, uses_of
+from nodeagent.disks.probe import is_our_member, uses_of
 from nodeagent.disks.provision import require_root
 from nodeagent.disks.reasons import RefusalError
 from nodeagent.disks.report import PathResult
 from nodeagent.disks.scan import Ssd, scan_disks
-from nodeagent.disks.teardown import attempt, is_our_member, is_our_mount, take_down
-from nodeagent.disks.users import processes_using_device
+from nodeagent.disks.teardown import attempt, is_our_mount, take_down
+from nodeagent.disks.users import OpenDevices
 from nodeagent.errors import RefusedError, UsageError
 from nodeagent.settings import Settings
 
@@ -41,12 +41,12 @@ def wipe_ssds(
             raise RefusedError("the disks changed in the meantime, so nothing was wiped")
         with open_handle(disks) as handle:
             _require_whole_array(named, present, handle)
-            _require_unused(named, handle, ours_too=False)
+            # Others' use is looked for first, so that a refusal finds our mounts still in place.
+            _require_unused(named, lambda ssd: _uses_by_others(ssd, handle))
             results = take_down(named, handle, orphans_too=False)
-            if any(result.reasons for result in results):
-                why = next(result for result in results if result.reasons)
-                raise RefusedError(f"{why.path}: {why.reasons[0].message}; nothing was wiped")
-            _require_unused(named, handle, ours_too=True)
+            if stuck := next((result for result in results if result.reasons), None):
+                raise RefusedError(f"{stuck.path}: {stuck.reasons[0].message}; nothing was wiped")
+            _require_unused(named, lambda ssd: _uses_under_lock(ssd, handle))
             for ssd in named:
                 results.append(attempt(ssd.path, Step.WIPE, partial(_wipe, ssd, ledger, handle)))
     return results
@@ -63,28 +63,32 @@ def _require_whole_array(named: Sequence[Ssd], present: Sequence[Ssd], handle: H
         )
 
 
-def _require_unused(ssds: Sequence[Ssd], handle: Handle, *, ours_too: bool) -> None:
-    """First look for others' use, so that a refusal finds our own mounts still in place."""
-    table = read_mounts()
+def _require_unused(ssds: Sequence[Ssd], find_uses: Callable[[Ssd], list[str]]) -> None:
     for ssd in ssds:
-        device = ssd.block
-        if ours_too:
-            try:
-                handle.lock([device])
-            except RefusalError as error:
-                raise RefusedError(f"ssd{ssd.index}: {error}; nothing was wiped") from error
-            uses = uses_of(device, table, exclusive=opens_exclusively(device))
-        else:
-            mounts = table.of(*device.numbers_above())
-            foreign = [mount for mount in mounts if not is_our_mount(mount, handle.settings)]
-            uses = [f"mounted at {mount.target}" for mount in foreign]
-            if processes := processes_using_device(device.number):
-                uses.append(f"open in {processes}")
-        if uses:
+        if uses := find_uses(ssd):
             raise RefusedError(
                 f"ssd{ssd.index} is {' and '.join(uses)}; nothing was wiped",
                 hint="Stop or unmount what uses it, then run it again.",
             )
+
+
+def _uses_by_others(ssd: Ssd, handle: Handle) -> list[str]:
+    device, table, opened = ssd.block, read_mounts(), OpenDevices()
+    if uses := opened.uses(device.number, readers_too=True):
+        return uses
+    if mounts := table.of(*device.numbers_above()):
+        return [f"mounted at {it.target}" for it in mounts if not is_our_mount(it, handle.settings)]
+    if is_our_member(device, handle):
+        return []
+    return handle.attempt(lambda: uses_of(device, table, opened))
+
+
+def _uses_under_lock(ssd: Ssd, handle: Handle) -> list[str]:
+    try:
+        handle.lock([ssd.block])
+    except RefusalError as error:
+        raise RefusedError(f"ssd{ssd.index}: {error}; nothing was wiped") from error
+    return handle.attempt(lambda: uses_of(ssd.block, read_mounts(), OpenDevices()))
 
 
 def _wipe(ssd: Ssd, ledger: Ledger, handle: Handle) -> None:
@@ -94,11 +98,4 @@ def _wipe(ssd: Ssd, ledger: Ledger, handle: Handle) -> None:
     handle.attempt(lambda: edges.zero_edges(device.node, device.size_bytes))
     if device.partitions():
         handle.run(["partx", "--delete", device.node])
-    ledger.update(
-        ssd.identity,
-        raw_uuid=None,
-        raw_held_data=False,
-        format_intent=None,
-        array_intent=None,
-        wiped=True,
-    )
+    ledger.forget_contents(ssd.identity)

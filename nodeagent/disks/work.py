@@ -12,10 +12,11 @@ from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.handle import Handle
 from nodeagent.disks.layout import Volume
 from nodeagent.disks.ledger import Ledger, Record
-from nodeagent.disks.mounts import MountTable
+from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.plan import Disk, Site, Step
 from nodeagent.disks.probe import probe
 from nodeagent.disks.reasons import Reason
+from nodeagent.disks.users import OpenDevices
 from nodeagent.settings.disks import DiskSettings
 
 Progress = Callable[[str, Step | None], None]
@@ -28,10 +29,10 @@ class Run:
 
     settings: DiskSettings
     ledger: Ledger
-    table: MountTable
     script_uuids: Mapping[str, str]
     dry_run: bool
     progress: Progress
+    opened: OpenDevices = field(default_factory=OpenDevices)
 
     def record(self, identity: str) -> Record:
         """The ledger's record, where a line in the Kubernetes script's map counts as our own."""
@@ -47,9 +48,15 @@ class Work:
     volume: Volume
     handle: Handle
     target: str
+    table: MountTable
     fs_type: str | None = None
     steps: list[Step] = field(default_factory=list)
     refusals: dict[int, tuple[Reason, ...]] = field(default_factory=dict)
+
+    def lock(self, *devices: BlockDevice) -> None:
+        self.handle.lock(devices)
+        # Whoever held the lock may have been a killed run's `mount`.
+        self.table = read_mounts()
 
     def examine(self, device: BlockDevice, identity: str) -> Disk:
         blank_fills = set(EMPTY)
@@ -57,17 +64,22 @@ class Work:
             blank_fills.add(Fill.NOISE)
         if self.run.settings.unsigned_data == "format":
             blank_fills.update(Fill)
-        findings = probe(device, self.run.table, self.handle)
+        findings = probe(device, self.table, self.run.opened, self.handle)
         return Disk(findings, self.run.record(identity), frozenset(blank_fills))
 
     def site(self, device: BlockDevice | None) -> Site:
         """What is at the mount point, where this device is the one that belongs there."""
-        table, folder = self.run.table, self.volume.by_uuid_folder
+        return self.handle.attempt(lambda: self._site(device))
+
+    def _site(self, device: BlockDevice | None) -> Site:
+        table, folder = self.table, self.volume.by_uuid_folder
         mount = table.at(self.target)
         ours = device and mount and (mount.number, mount.root) == (device.number, "/")
         if not mount or not ours or mount.fs_type not in REUSABLE:
             obstacle = mount_points.obstacle_at(self.target, table)
             return Site(obstacle=obstacle, needs_by_uuid=bool(folder))
+        if mount.is_covered():
+            return Site(obstacle=f"{self.target} is hidden by a mount on a folder above it")
         bound = folder and any(other.number == mount.number for other in table.under(folder))
         return Site(
             mount,

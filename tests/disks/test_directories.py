@@ -66,6 +66,19 @@ def test_a_directory_in_use_is_refused_by_naming_its_user(node):
     assert "in use by sleep (pid" in refusal(node, status=65)["message"]
 
 
+def test_a_directory_that_a_container_has_under_another_path_is_refused(node):
+    hold(node, f"mount -m --bind '{APP}' /run/data", "unshare", "--mount")
+    assert "in use by sleep (pid" in refusal(node, status=65)["message"]
+
+
+def test_a_copy_that_was_never_bound_does_not_hide_what_was_written_since(node):
+    env = wrap(node, "mount", '[[ $* == *--bind* ]] && exit 32; real "$@"')
+    assert refusal(node, env=env, status=1)["code"] == "command_failed"
+    node.write(f"{APP}/file", "newer")
+    node.nodeagent("mount-ssds")
+    assert node.shell(f"mountpoint -q '{APP}'; cat '{APP}/file'") == "newer"
+
+
 def test_a_directory_with_a_mount_inside_is_refused(node):
     node.shell(f"mount -m -t tmpfs secrets '{APP}/pod'")
     assert refusal(node, status=65)["code"] == "target_occupied"

@@ -12,13 +12,13 @@ def test_format_1_opens_whole(tmp_path):
     ledger = Ledger(tmp_path)
     assert [ledger[f"aws:AWS{n}"] for n in (1, 2, 3)] == [
         Record(index=0, raw_uuid=UUID.format(0), raw_held_data=True),
-        Record(index=1, format_intent=UUID.format(1)),
+        Record(index=1, had_filesystem=True, bare_array=True, format_intent=UUID.format(1)),
         Record(index=2, array_intent=UUID.format(2), wiped=True),
     ]
 
 
 def test_an_update_is_on_disk_when_it_returns_whichever_thread_wrote_it(tmp_path):
-    ledger = Ledger(tmp_path)
+    ledger = Ledger(tmp_path, durable=True)
 
     def update_and_read_back(number):
         ledger.update(f"disk{number}", format_intent=UUID.format(number))

@@ -86,12 +86,13 @@ def test_owner_mode_options_and_root_are_settings(sandbox):
     assert not sandbox.json("mount-ssds")["changed"]
 
 
-def test_permissions_chosen_by_hand_outlast_the_default(sandbox):
+@pytest.mark.parametrize(("mode", "script"), [("700", ":"), ("755", "touch /mnt/disks/ssd0/file")])
+def test_permissions_chosen_by_hand_outlast_the_default(sandbox, mode, script):
     sandbox.add_google_ssds(1)
-    sandbox.shell("nodeagent mount-ssds; chmod 700 /mnt/disks/ssd0")
+    sandbox.shell(f"nodeagent mount-ssds; chmod {mode} /mnt/disks/ssd0; {script}")
     sandbox.reboot()
     sandbox.nodeagent("mount-ssds")
-    assert sandbox.shell("stat -c %a /mnt/disks/ssd0") == "700\n"
+    assert sandbox.shell("stat -c %a /mnt/disks/ssd0") == f"{mode}\n"
 
 
 def test_disks_that_come_back_blank_are_set_up_again(sandbox):

@@ -13,6 +13,10 @@ from tests.support.sandbox import MIB
 
 KILLED = -signal.SIGKILL
 KILL_AT = Path(__file__).with_name("kill_at.py")
+DAMAGE = {
+    "ext4": "debugfs -wR 'clri <2>' $1; debugfs -wR 'ssv state 2' $1",
+    "xfs": "xfs_db -x -c 'agi 1' -c 'write -d magicnum 0' $1",
+}
 
 
 def intents(sandbox):
@@ -106,6 +110,35 @@ def test_a_finished_filesystem_that_someone_used_meanwhile_is_kept(sandbox, fs_t
     assert sandbox.shell("cat /mnt/disks/ssd0/file") == "kept\n"
 
 
+def test_a_used_filesystem_is_not_reformatted_for_damage_under_a_leftover_intent(sandbox):
+    (disk,) = sandbox.add_google_ssds(1, size=64 * MIB)
+    kill_in_mkfs(sandbox, "ext4", 'real "$@"')
+    sandbox.shell(f"mount -m {disk.device} /mnt/by-hand; echo kept >/mnt/by-hand/file")
+    sandbox.reboot()
+    sandbox.run("bash", "-euc", DAMAGE["ext4"], "bash", disk.device)
+    assert codes(sandbox.json("mount-ssds", status=65), 0) == ["damaged"]
+
+
+@pytest.mark.parametrize("fs_type", ["ext4", "xfs"])
+def test_a_real_mkfs_killed_part_way_on_a_disk_of_noise_is_made_again(sandbox, fs_type):
+    for writes in (1, 2, 3, 5, 9, 14):
+        disk = sandbox.add_disk(f"nvme-Amazon_EC2_NVMe_Instance_Storage_AWS{writes}")
+        for offset in (0, -MIB):
+            put(disk, random.Random(offset).randbytes(MIB), offset)
+        inject = f"--inject=write,pwrite64:signal=KILL:when={writes}"
+        kill_in_mkfs(sandbox, fs_type, f'strace -fo /dev/null {inject} /usr/sbin/${{0##*/}} "$@"')
+        assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
+        sandbox.nodeagent("unmount-ssds")
+        sandbox.remove_disk(disk)
+
+
+def test_the_next_run_adopts_what_a_mount_that_outlived_its_agent_mounted(sandbox):
+    sandbox.add_google_ssds(1)
+    env = wrap(sandbox, "mount", 'kill -KILL $PPID; sleep 2; real "$@"')
+    sandbox.nodeagent("mount-ssds", env=env, status=KILLED)
+    sandbox.shell("nodeagent mount-ssds; test -k /mnt/disks/ssd0")
+
+
 def test_the_next_run_waits_for_a_mkfs_that_outlived_its_agent(sandbox):
     sandbox.add_google_ssds(1)
     env = wrap(sandbox, "mkfs.ext4", 'kill -KILL $PPID; sleep 2; real "$@"; touch /run/finished')
@@ -124,13 +157,7 @@ def test_a_filesystem_with_a_dirty_journal_is_recovered(sandbox, fs_type):
     assert sandbox.shell("cat /mnt/disks/ssd0/file") == "kept\n"
 
 
-@pytest.mark.parametrize(
-    ("fs_type", "damage"),
-    [
-        ("ext4", "debugfs -wR 'clri <2>' $1; debugfs -wR 'ssv state 2' $1"),
-        ("xfs", "xfs_db -x -c 'agi 1' -c 'write -d magicnum 0' $1"),
-    ],
-)
+@pytest.mark.parametrize(("fs_type", "damage"), DAMAGE.items())
 def test_damage_that_the_check_cannot_mend_is_refused_not_reformatted(sandbox, fs_type, damage):
     (disk,) = sandbox.add_google_ssds(1)
     sandbox.nodeagent("mount-ssds", "--fs-type", fs_type)

@@ -3,6 +3,7 @@
 import random
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +87,22 @@ def test_a_disk_in_use_is_refused_and_its_user_named(sandbox):
     assert "open in python (pid" in second["reasons"][0]["message"]
 
 
+def test_a_disk_in_use_without_an_exclusive_claim_is_refused_too(sandbox):
+    written, looped = disks = sandbox.add_google_ssds(2, size=SIZE)
+    hold(sandbox, f"exec 3<>{written.device}")
+    sandbox.add_disk(image=Path(looped.device))
+    first, second, _ = assert_spared(sandbox, disks)["disks"]
+    assert "open in sleep" in first["reasons"][0]["message"]
+    assert "behind /dev/loop" in second["reasons"][0]["message"]
+    sandbox.nodeagent("wipe-ssds", 1, "--yes", status=65)
+
+
+def test_a_mount_that_something_above_it_covers_is_not_taken_for_sound(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.shell("nodeagent mount-ssds; mount -t tmpfs cover /mnt; mkdir -p /mnt/disks/ssd0")
+    assert "target_occupied" in codes(sandbox.json("mount-ssds", status=65), 0)
+
+
 def test_the_waiver_formats_unsigned_data_and_nothing_else(sandbox):
     unsigned, swap = sandbox.add_google_ssds(2, size=SIZE)
     put(unsigned, b"leftovers")
@@ -160,6 +177,11 @@ def test_raid_of_one_disk_uses_it_bare(sandbox):
     sandbox.nodeagent("mount-ssds", "--raid0", "--block", 1)
     assert mounts(sandbox) == [("/mnt/disks/array", disk.device)]
     assert not sandbox.json("mount-ssds", "--raid0", "--block", 1)["changed"]
+
+    sandbox.add_disk("google-local-ssd-2", size=SIZE)
+    sandbox.reboot()
+    report = sandbox.json("mount-ssds", "--raid0", "--block", 1, status=65)
+    assert (outcomes(report)[1], codes(report, 2)) == ("mounted", ["not_in_array"])
 
 
 def test_a_disk_that_someone_has_locked_is_waited_for_and_then_left(sandbox):

@@ -72,6 +72,23 @@ def test_names_change_when_a_disk_is_known_to_have_been_wiped(sandbox):
     assert [after[name] for name in after if name in before] == [disks[2].device]
 
 
+def test_a_raw_disk_is_renamed_after_a_stop_that_no_run_saw_coming(sandbox):
+    disks = sandbox.add_google_ssds(2, size=32 * MIB)
+    sandbox.configure('[disks]\nspec = "1,scsi,block;1,scsi,fs"')
+    sandbox.nodeagent("mount-ssds")
+    before = published(sandbox)
+    for disk in disks:
+        sandbox.remove_disk(disk)
+    sandbox.reboot()
+    sandbox.add_google_ssds(2, size=32 * MIB)
+    sandbox.nodeagent("mount-ssds")
+    after = published(sandbox)
+    assert len(after.keys() - before.keys()) == 2
+    sandbox.reboot()
+    sandbox.nodeagent("mount-ssds")
+    assert published(sandbox) == after
+
+
 def test_the_scripts_filesystems_and_raw_disks_are_adopted(sandbox):
     disks = sandbox.add_google_ssds(12, size=32 * MIB)
     nvme = sandbox.add_disk("google-local-nvme-ssd-0", size=32 * MIB)

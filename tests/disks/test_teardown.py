@@ -37,6 +37,17 @@ def test_someone_elses_mounts_are_left(sandbox):
     sandbox.shell("mountpoint /mnt/theirs; test -e /mnt/disks/ssd1/file")
 
 
+def test_a_run_in_another_namespace_leaves_the_hosts_mounts(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.configure('[disks]\nspec = "1,scsi,fs"')
+    hold(sandbox, ":", "unshare", "--mount")
+    sandbox.nodeagent("mount-ssds")
+    before = mounts(sandbox)
+    sandbox.run("unshare", "--mount", "nodeagent", "unmount-ssds")
+    sandbox.shell("nsenter -m -t $(pgrep -nx sleep) nodeagent mount-ssds", status=65)
+    assert mounts(sandbox) == before
+
+
 def test_wiping_makes_the_named_disks_blank_and_spares_the_rest(sandbox):
     disks = sandbox.add_google_ssds(4)
     sandbox.shell(f"echo label: gpt | sfdisk -q --no-reread --no-tell-kernel {disks[3].device}")

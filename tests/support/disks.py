@@ -60,9 +60,9 @@ def wait_for_file(node, path):
         time.sleep(0.02)
 
 
-def hold(node, script):
+def hold(node, script, *wrapper):
     """Leave a `sleep` running with whatever this shell script opened."""
     marker = f"/run/held-{time.monotonic_ns()}"
-    process = node.start("bash", "-euc", f"{script}; touch {marker}; exec sleep 600")
+    process = node.start(*wrapper, "bash", "-euc", f"{script}; touch {marker}; exec sleep 600")
     wait_for_file(node, marker)
     return process

@@ -1,0 +1,154 @@
+"""Real boots, with the units as shipped: udev's own links, SCSI, NVMe and md."""
+
+import hashlib
+import itertools
+
+import pytest
+
+from tests.support.disks import LEDGER, codes, outcomes
+from tests.support.guest_image import ENVIRONMENT
+from tests.support.sandbox import CHECKOUT, MIB
+
+pytestmark = [pytest.mark.guest, pytest.mark.timeout(900)]
+
+PYTHON = f"{ENVIRONMENT}/bin/python"
+UNIT = "nodeagent-ssds.service"
+ARRAY = "/mnt/disks/array"
+
+
+@pytest.fixture
+def node(guest):
+    guest.before_first_boot("/etc/systemd/system/nodeagent.service").symlink_to("/dev/null")
+    return guest
+
+
+def boot(node, status=0):
+    node.boot()
+    unit = node.unit(UNIT)
+    assert (unit["ExecMainCode"], unit["ExecMainStatus"]) == ("1", str(status)), node.journal()
+
+
+def reboot_with_disks_reordered(node, status=0):
+    node.shut_down()
+    node.disks.reverse()
+    boot(node, status)
+
+
+def stop_and_start(node):
+    """Every disk comes back blank, and on AWS under a new serial."""
+    node.shut_down()
+    for disk in list(node.disks):
+        node.replace_disk(disk, disk.serial.replace("AWS1", "AWS2"))
+    boot(node)
+
+
+def cut_power_in(node, program, afterwards=":"):
+    """Boot, and pull the plug once this program has run and the script has undone part of it."""
+    wrapper = node.before_first_boot(f"/usr/local/sbin/{program}")
+    wrapper.write_text(
+        f'#!/bin/bash\n[[ -e /cut || $1 == --[edi]* ]] && exec /usr/sbin/{program} "$@"\n'
+        f'/usr/sbin/{program} "$@"; {afterwards}\n'
+        "touch /cut; sync /cut /; touch /run/cut; sleep 600\n"
+    )
+    wrapper.chmod(0o755)
+    node.boot(wait=False)
+    node.wait_until("test -e /run/cut", timeout=400)
+    assert "_intent" in node.shell(f"cat {LEDGER}")
+    node.cut_power()
+
+
+def digest(disk):
+    with disk.image.open("rb") as image:
+        return hashlib.file_digest(image, "sha256").digest()
+
+
+def test_single_disks_through_a_power_cut_a_reordering_and_a_stop(node):
+    node.add_google_ssds(3)
+    for number in (2, 1):
+        node.add_disk(f"AWS1000{number}", "nvme")
+    node.configure("[disks]\nblock = 1\nexpect = 5")
+    cut_power_in(node, "mkfs.ext4", "dd if=/dev/zero of=${!#} bs=4k count=1 conv=fsync")
+    boot(node)
+    before = node.json("scan")["disks"]
+    assert [disk["platform"] for disk in before] == ["google"] * 3 + ["aws"] * 2
+    files = ["/dev/disk/nodeagent/ssd0", *(f"/mnt/disks/ssd{n}/file" for n in range(1, 5))]
+    node.shell(";".join(f"printf {n} >{file}" for n, file in enumerate(files)))
+
+    reboot_with_disks_reordered(node)
+    after = node.json("scan")["disks"]
+    assert [disk["path"] for disk in after] == [disk["path"] for disk in before]
+    assert [disk["device"] for disk in after] != [disk["device"] for disk in before]
+    assert node.shell(f"head -qc1 {' '.join(files)}") == "01234"
+
+    stop_and_start(node)
+    node.shell("for n in 1 2 3 4; do mountpoint /mnt/disks/ssd$n; done; ! ls /mnt/disks/*/file")
+    assert set(outcomes(node.json("mount-ssds")).values()) == {"unchanged"}
+    # udev saw the new filesystems, although the disks were locked while they were made.
+    node.wait_until("test -L /dev/disk/by-uuid/$(blkid -p -ovalue -sUUID /dev/nvme0n1)")
+
+
+def test_an_array_through_a_power_cut_a_reordering_a_lost_member_and_a_stop(node):
+    for number in range(4):
+        node.add_disk(f"AWS1000{number}", "nvme", size=256 * MIB)
+    node.configure('[disks]\nblock = 1\nraid0 = true\nbind = ["/var/lib/app"]')
+    node.write("/var/lib/app/file", "carried")
+    one_member_unwritten = "dd if=/dev/zero of=${!#} bs=4k count=4 conv=fsync"
+    cut_power_in(node, "mdadm", one_member_unwritten)
+    boot(node)
+    layout = node.shell(f"dumpe2fs -h $(findmnt -no SOURCE {ARRAY}) | tr -s ' '")
+    block = int(layout.partition("Block size: ")[2].split()[0])
+    assert f"RAID stripe width: {3 * 256 * 1024 // block}\n" in layout
+    node.shell(f"echo kept >{ARRAY}/file; echo -n ' over' >>/var/lib/app/file")
+    node.write("/etc/hostname", "renamed\n")
+
+    reboot_with_disks_reordered(node)
+    assert node.shell(f"cat {ARRAY}/file /var/lib/app/file") == "kept\ncarried over"
+    assert not node.json("mount-ssds")["changed"]
+    node.shell("nodeagent unmount-ssds; ! grep ^md /proc/mdstat")
+    assert "assemble array" in node.json("mount-ssds")["disks"][1]["steps"]
+    assert node.shell(f"cat {ARRAY}/file") == "kept\n"
+
+    node.shut_down()
+    _, _, raw, *_ = node.disks[1:]
+    node.replace_disk(node.disks[0], "AWS10009")
+    members = [disk for disk in node.disks if disk is not raw]
+    before = list(map(digest, members))
+    boot(node, status=65)
+    assert codes(node.json("mount-ssds", status=65), 1) == ["array_incomplete"]
+    node.shell(f"! touch {ARRAY}/file")
+    assert list(map(digest, members)) == before
+
+    stop_and_start(node)
+    node.shell(f"mountpoint {ARRAY}; test ! -e {ARRAY}/file")
+
+
+def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
+    node.add_google_ssds(2, "nvme", size=512 * MIB)
+    node.configure('[disks]\nraid0 = true\nfs_type = "xfs"')
+    boot(node)
+    assert "sunit=512,swidth=1024" in node.shell(f"findmnt -no OPTIONS {ARRAY}")
+
+    node.shell(f"touch {ARRAY}/file")
+    assert "also name 1" in node.nodeagent("wipe-ssds", 0, "--yes", status=65).stderr
+    node.shell(f"test -e {ARRAY}/file; nodeagent wipe-ssds 0 1 --yes; nodeagent mount-ssds")
+    node.shell(f"mountpoint {ARRAY}; test ! -e {ARRAY}/file")
+
+    # Killed at any step, the next run ends with a new filesystem and not the one that was wiped.
+    node.write("/run/kill_at.py", (CHECKOUT / "tests/disks/kill_at.py").read_text())
+    for moment in itertools.count(1):
+        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --yes")
+        killed = node.run(PYTHON, "/run/kill_at.py", f"program:{moment}", "mount-ssds", status=None)
+        if killed.returncode == 0:
+            break
+        assert "killed before" in killed.stderr
+        node.shell(f"nodeagent mount-ssds; mountpoint {ARRAY}; test ! -e {ARRAY}/wiped")
+    assert moment > 6
+    node.nodeagent("wipe-ssds", 0, 1, "--yes")
+
+    node.shell(
+        "mdadm --create /dev/md/theirs --run -l0 -n2 /dev/nvme[01]n1; udevadm settle;"
+        "echo rows >/dev/md/theirs"
+    )
+    assert set(codes(node.json("mount-ssds", status=65), 0)) == {"in_use", "foreign_array"}
+    node.shell("nodeagent unmount-ssds; head -c4 /dev/md/theirs | grep rows")
+    assert "held by md" in node.nodeagent("wipe-ssds", 0, 1, "--yes", status=65).stderr
