@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NoReturn
 
@@ -42,6 +43,16 @@ DEBIAN_PACKAGES = {
 
 class CommandError(NodeAgentError):
     """A program ended with a status that its caller did not expect."""
+
+
+class CannotRunError(NodeAgentError):
+    """The exit codes of this and the next are a shell's."""
+
+    exit_code = 126
+
+
+class NoSuchCommandError(NodeAgentError):
+    exit_code = 127
 
 
 class CommandTimeoutError(UnavailableError):
@@ -134,11 +145,16 @@ def stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def become(argv: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
-    """Replace this process with a program, so that signals and its exit status pass through."""
-    # Python ignores these two, and an ignored signal would stay ignored in the program.
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored, signal.SIG_DFL)
+    """Replace this process, so that signals and the exit code need no passing on."""
+    if not argv[0]:
+        raise NoSuchCommandError("the command's name is empty")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # Python ignores these two, and a program inherits what is ignored.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(argv[0], list(argv), environment)
     except OSError as error:
-        raise CommandError(f"cannot start {argv[0]!r}: {error.strerror}") from error
+        kind = NoSuchCommandError if isinstance(error, FileNotFoundError) else CannotRunError
+        raise kind(f"cannot run {argv[0]}: {error.strerror}") from error
