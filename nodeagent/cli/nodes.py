@@ -28,7 +28,7 @@ from nodeagent.cluster.wait import why_not_ready
 from nodeagent.publish.devices import named_devices
 from nodeagent.tf.xla import DEVICE_TYPES as XLA_TYPES
 
-HEADERS = ("Node", "Task", "Address", "State", "Since", "Accelerators", "SSDs")
+HEADERS = ("Node", "Task", "Address", "State", "Since", "Hardware")
 
 
 def nodes(
@@ -107,6 +107,8 @@ def _view(membership: Membership) -> RenderableType:
         if member.reasons
     )
     table = output.table(None, HEADERS, map(_row, members))
+    for column in table.columns[1:-1]:
+        column.no_wrap = True
     return Group(output.styled(summary, "bold"), table, *problems)
 
 
@@ -116,10 +118,10 @@ def _row(member: Member) -> tuple[object, ...]:
     elif member.ready:
         state = output.styled("up", "green")
     else:
-        state = output.styled("up, not ready", "yellow")
+        state = output.styled("not ready", "yellow")
     task = f"{member.job}/{member.task}"
     since = None if member.since is None else _moment(member.since)
-    return member.node, task, member.address, state, since, _accelerators(member), _ssds(member)
+    return member.node, task, member.address, state, since, _hardware(member)
 
 
 def _moment(timestamp: float) -> str:
@@ -127,19 +129,16 @@ def _moment(timestamp: float) -> str:
     return f"{then:%H:%M:%S}" if then.date() == datetime.now().date() else f"{then:%Y-%m-%d %H:%M}"
 
 
-def _accelerators(member: Member) -> str:
+def _hardware(member: Member) -> str:
     models = Counter(
         device.model or device.type
         for device in member.advertisement.devices
         if device.type != "CPU" and device.type not in XLA_TYPES
     )
-    return ", ".join(f"{number} x {model}" for model, number in models.items()) or "none"
-
-
-def _ssds(member: Member) -> str:
-    disks = member.advertisement.disks
-    ready = [disk for disk in disks if disk.state == "ready"]
-    if not disks:
-        return "none"
-    number = len(ready) if len(ready) == len(disks) else f"{len(ready)} of {len(disks)}"
-    return f"{number} ({output.size(sum(disk.size_bytes or 0 for disk in ready))})"
+    parts = [f"{number} x {model}" for model, number in models.items()]
+    if disks := member.advertisement.disks:
+        ready = [disk for disk in disks if disk.state == "ready"]
+        share = "" if len(ready) == len(disks) else f"{len(ready)} of "
+        size = output.size(sum(disk.size_bytes or 0 for disk in ready))
+        parts.append(f"{share}{output.count(len(disks), 'SSD')} ({size})")
+    return ", ".join(parts) or "CPU only"

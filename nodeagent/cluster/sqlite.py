@@ -89,7 +89,7 @@ class SqliteStore:
                     database.execute(f"DELETE FROM leases WHERE id IN ({LAPSED})", now)
                 yield database
                 database.execute("COMMIT")
-        except sqlite3.Error as error:
+        except (sqlite3.Error, FileExistsError) as error:
             raise self._explain(error) from error
 
     def _begin(self, *, write: bool) -> sqlite3.Connection:
@@ -132,7 +132,7 @@ class SqliteStore:
             )
         return bool(tables)
 
-    def _explain(self, error: sqlite3.Error) -> NodeAgentError:
+    def _explain(self, error: Exception) -> NodeAgentError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             return UnavailableError(
@@ -152,7 +152,7 @@ class SqliteStore:
             )
         return NodeAgentError(
             f"cannot use the registry {self._path}: {error}",
-            hint="Check that it is a file, on a writable disk with free space.",
+            hint="Check that it is a file in a folder, on a writable disk with free space.",
         )
 
 

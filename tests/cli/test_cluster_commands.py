@@ -26,7 +26,7 @@ def test_nodes_shows_states_and_hardware_and_keeps_others_text_harmless(sandbox,
 
     shown = sandbox.nodeagent("nodes")
     assert "generation 3: 1 of 3 nodes ready" in shown.stdout
-    assert "8 x NVIDIA H100 80GB HBM3   2 (750 GiB)" in shown.stdout
+    assert "8 x NVIDIA H100 80GB HBM3, 2 SSDs (750 GiB)" in shown.stdout
     assert r"odd is not ready: \x1b[2J[bold]ssd1" in shown.stdout
     assert "bad is malformed" in shown.stderr
     assert "\x1b" not in shown.stdout + shown.stderr
