@@ -1,17 +1,21 @@
-"""What nodeagent says on its Kubernetes Node. `kubernetes_api` sends it."""
+"""What nodeagent says on its Kubernetes Node."""
 
+import importlib.util
+import json
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nodeagent import command, errors
 from nodeagent.accelerators.inventory import Inventory
 from nodeagent.cluster.record import Member, Reason
-from nodeagent.errors import SettingsError
 from nodeagent.publish.devices import named_devices
 from nodeagent.publish.labels import accelerators_by_type
 from nodeagent.settings.publish import PublishSettings, dns_name
 
 CONDITION = "NodeAgentHealthy"
 MAX_MESSAGE_LENGTH = 2048
+TIMEOUTS_PER_SEND = 3
 
 
 def node_object(
@@ -36,11 +40,40 @@ def node_object(
     }
 
 
+def send(node: Mapping[str, Any], settings: PublishSettings) -> None:
+    """In a child, which spares the daemon lightkube's memory and a credential plugin that hangs."""
+    if not importlib.util.find_spec("lightkube"):
+        raise errors.NodeAgentError(
+            "publishing to Kubernetes needs lightkube, which is not installed",
+            hint="Install nodeagent[kubernetes], or publish to nfd instead.",
+        )
+    python = sys.executable, "-I" if sys.flags.isolated else "-P"
+    request = json.dumps([node, settings.kubeconfig, settings.kubernetes_timeout])
+    deadline = TIMEOUTS_PER_SEND * settings.kubernetes_timeout
+    try:
+        child = command.run(
+            [*python, "-m", f"{__package__}.kubernetes_api", request],
+            timeout=deadline,
+            accept=range(-64, 256),
+        )
+    except command.CommandTimeoutError:
+        raise errors.UnavailableError(
+            f"publishing to Kubernetes did not finish in {deadline:g} s",
+            hint="Check the server and any credential plugin in the kubeconfig.",
+        ) from None
+    if child.returncode:
+        last_words = child.stderr.strip().rpartition("\n")[2] or f"status {child.returncode}"
+        raise errors.NodeAgentError(f"publishing to Kubernetes failed: {last_words}")
+    if child.stdout:
+        kind, message, hint = json.loads(child.stdout)
+        raise getattr(errors, kind)(message, hint=hint)
+
+
 def _node_name(member: Member) -> str:
     try:
         return dns_name(member.node)
     except ValueError as error:
-        raise SettingsError(
+        raise errors.SettingsError(
             f"no Node can be called {member.node!r}: {error}", hint="Set publish.kubernetes_node."
         ) from error
 

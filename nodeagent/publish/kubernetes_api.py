@@ -1,5 +1,7 @@
-"""Applies our fields to an existing Node. Importing this needs the `kubernetes` extra."""
+"""The program that `kubernetes.send` runs. It prints nothing, or the error that stopped it."""
 
+import json
+import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -11,7 +13,6 @@ from lightkube.resources.core_v1 import Node
 from lightkube.types import PatchType
 
 from nodeagent.errors import NodeAgentError, SettingsError, UnavailableError
-from nodeagent.settings.publish import PublishSettings
 
 FIELD_MANAGER = "nodeagent"
 HINTS = {
@@ -21,10 +22,10 @@ HINTS = {
 }
 
 
-def apply(ours: Mapping[str, Any], settings: PublishSettings) -> None:
+def apply(ours: Mapping[str, Any], kubeconfig: str | None, timeout: float) -> None:
     """One request to /status sets labels and annotations too, and drops those no longer sent."""
     name = ours["metadata"]["name"]
-    with _connect(settings) as client:
+    with _connect(kubeconfig, timeout) as client:
         server = client.config.cluster.server
         try:
             patch = _fitted_to(client.get(Node, name), ours)
@@ -42,12 +43,11 @@ def apply(ours: Mapping[str, Any], settings: PublishSettings) -> None:
             raise NodeAgentError(f"cannot use the Kubernetes API at {server}: {error}") from error
 
 
-def _connect(settings: PublishSettings) -> Client:
-    path = settings.kubeconfig
+def _connect(path: str | None, timeout: float) -> Client:
     try:
         return Client(
             KubeConfig.from_file(path) if path else KubeConfig.from_env(),
-            timeout=httpx2.Timeout(settings.kubernetes_timeout),
+            timeout=httpx2.Timeout(timeout),
             field_manager=FIELD_MANAGER,
         )
     except (ConfigError, OSError, ValueError, httpx2.InvalidURL) as error:
@@ -73,3 +73,10 @@ def _fitted_to(node: Node, ours: Mapping[str, Any]) -> dict[str, Any]:
         "metadata": ours["metadata"] | {"uid": node.metadata and node.metadata.uid},
         "status": ours["status"] | {"conditions": [condition | {"lastTransitionTime": since}]},
     }
+
+
+if __name__ == "__main__":
+    try:
+        apply(*json.loads(sys.argv[1]))
+    except NodeAgentError as failure:
+        print(json.dumps([type(failure).__name__, failure.message, failure.hint]))

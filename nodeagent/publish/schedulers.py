@@ -3,9 +3,9 @@
 import errno
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nodeagent import state
 from nodeagent.accelerators.inventory import Inventory
@@ -14,7 +14,7 @@ from nodeagent.errors import NeedsRootError, NodeAgentError
 from nodeagent.publish import kubernetes, nfd, slurm
 from nodeagent.publish.labels import node_labels
 from nodeagent.settings import Settings
-from nodeagent.settings.publish import PublishSettings, Target
+from nodeagent.settings.publish import Target
 
 
 class Publication(NamedTuple):
@@ -43,8 +43,11 @@ def prepare(
         return _file(Path(options.nfd_file), nfd.feature_file(labels, options.nfd_expiry_seconds))
 
     node = kubernetes.node_object(member, inventory, labels, options)
-    content = json.dumps(node, indent=2) + "\n"
-    return Publication(f"Node {node['metadata']['name']}", content, lambda: _apply(node, options))
+    return Publication(
+        f"Node {node['metadata']['name']}",
+        json.dumps(node, indent=2) + "\n",
+        lambda: kubernetes.send(node, options),
+    )
 
 
 def _file(path: Path, text: str) -> Publication:
@@ -64,14 +67,3 @@ def _write(path: Path, text: str) -> None:
             case PermissionError() if os.geteuid() != 0:
                 raise NeedsRootError(error.message, hint="Run it as root.") from error
         raise
-
-
-def _apply(node: Mapping[str, Any], settings: PublishSettings) -> None:
-    try:
-        from nodeagent.publish import kubernetes_api
-    except ModuleNotFoundError as error:
-        raise NodeAgentError(
-            "publishing to Kubernetes needs lightkube, which is not installed",
-            hint="Install nodeagent[kubernetes], or publish to nfd instead.",
-        ) from error
-    kubernetes_api.apply(node, settings)

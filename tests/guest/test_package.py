@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.support.cache import CHECKOUT
 from tests.support.guest import Guest
 from tests.support.machines import Machine
+from tests.support.sandbox import CHECKOUT
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1200)]
 

@@ -8,8 +8,8 @@ import tomllib
 import pytest
 
 from nodeagent.cli.main import COMMANDS
-from tests.support.cache import CHECKOUT, cached
-from tests.support.sandbox import NOBODY
+from tests.support.cache import cached
+from tests.support.sandbox import CHECKOUT, NOBODY
 
 INSTALL = CHECKOUT / "scripts/install"
 INSTALLED = "/usr/local/bin/nodeagent"

@@ -2,6 +2,7 @@ import itertools
 import time
 
 import pytest
+import yaml
 
 from nodeagent.cluster.record import Reason
 from nodeagent.errors import NodeAgentError, SettingsError, UnavailableError
@@ -151,6 +152,20 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(api, tmp_path, text):
     with pytest.raises(SettingsError, match="broken") as caught:
         send(api, advertised(), tmp_path / "broken")
     assert "secret" not in caught.value.message
+
+
+def test_a_credential_plugin_that_hangs_is_given_up_on(api):
+    path = api.kubeconfig()
+    config = yaml.safe_load(path.read_text())
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1beta1",
+        "command": "sleep",
+        "args": ["600"],
+    }
+    config["users"][0]["user"] = {"exec": plugin}
+    path.write_text(yaml.safe_dump(config))
+    with pytest.raises(UnavailableError, match="did not finish in 3 s"):
+        send(api, advertised(), path, kubernetes_timeout=1)
 
 
 def test_the_command_publishes_a_node_that_has_joined(api, machine, node):

@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-import nodeagent.publish
 from nodeagent import config
 from nodeagent.errors import NodeAgentError, SettingsError
 from nodeagent.publish.schedulers import publish
@@ -53,8 +52,6 @@ def test_its_own_gres_conf_is_replaced_but_an_operators_is_not(settings, tmp_pat
 
 def test_kubernetes_without_the_extra_says_what_to_install(settings, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "lightkube", None)
-    monkeypatch.delitem(sys.modules, "nodeagent.publish.kubernetes_api", raising=False)
-    monkeypatch.delattr(nodeagent.publish, "kubernetes_api", raising=False)
     with pytest.raises(NodeAgentError) as caught:
         publish("kubernetes", *advertised(), settings(f'kubeconfig = "{tmp_path}/none"'))
     assert "nodeagent[kubernetes]" in caught.value.hint

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from tests.support.sandbox import CHECKOUT
 
 
 def cached(name, inputs, build):

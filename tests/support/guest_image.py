@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.support.cache import CHECKOUT, cached
+from tests.support.cache import cached
+from tests.support.sandbox import CHECKOUT
 
 FILES = Path(__file__).with_name("guest_files")
 

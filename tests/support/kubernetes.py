@@ -7,8 +7,8 @@ import time
 import urllib3
 import yaml
 
-from tests.support.cache import CHECKOUT
 from tests.support.network import entered
+from tests.support.sandbox import CHECKOUT
 
 API_SERVER = CHECKOUT / ".cache/kubernetes/bin/kube-apiserver"
 RBAC = CHECKOUT / "packaging/examples/kubernetes-rbac.yaml"
