@@ -37,6 +37,8 @@ STORAGE_PERIOD_SECONDS = 5
 # For work that has no deadline of its own, such as reading sysfs.
 SLACK_SECONDS = 5
 REQUESTS_PER_BEAT = 6
+FIRST_RECHECK_SECONDS = 3
+RECHECK_GROWTH = 1.5
 
 
 class Daemon:
@@ -83,7 +85,9 @@ class Daemon:
         signal.signal(signal.SIGHUP, lambda *_: self._loop.post(self._rescan))
         log_changes(None, self.knowledge)
         self._notifier.status(self.knowledge.summary)
-        self._on_inventory(self.knowledge.description.inventory)
+        inventory = self.knowledge.description.inventory
+        self._pace_scans(inventory, changed=True)
+        self._on_inventory(inventory)
         for worker in self.workers:
             worker.start()
         self.beater.poke()
@@ -108,7 +112,16 @@ class Daemon:
 
     def _scan_accelerators(self) -> None:
         inventory = scan_accelerators(self._settings.accelerators)
+        self._pace_scans(inventory, changed=inventory != self.knowledge.description.inventory)
         self._loop.post(partial(self._on_inventory, inventory))
+
+    def _pace_scans(self, inventory: Inventory, *, changed: bool) -> None:
+        """No event says that a device has mended, as one does when its NVLink fabric comes up."""
+        period = self._settings.service.rescan_interval
+        if any(each.health != "healthy" for each in inventory.accelerators):
+            sooner = FIRST_RECHECK_SECONDS if changed else self._scanner.period * RECHECK_GROWTH
+            period = min(sooner, period)
+        self._scanner.period = period
 
     def _look_at_storage(self) -> None:
         self._loop.post(partial(self._on_storage, storage_status()))
@@ -124,7 +137,7 @@ class Daemon:
                 self.beater.stop()
                 self._loop.post(partial(_raise, error))
                 return
-            self._loop.post(partial(self._on_beat, self.knowledge.registered, error.message))
+            self._loop.post(partial(self._on_beat_failed, error))
             raise
         else:
             self._has_joined = True
@@ -160,6 +173,9 @@ class Daemon:
         self._learn(replace(self.knowledge, registered=member, trouble=trouble))
         # Units ordered after this one wait for the first try at joining, but not for a registry.
         self._notifier.ready()
+
+    def _on_beat_failed(self, error: NodeAgentError) -> None:
+        self._on_beat(self.knowledge.registered, error.message)
 
     def _on_task_lost(self, error: NotMemberError) -> None:
         """Exiting would have systemd start a daemon that joins again, undoing `leave`."""

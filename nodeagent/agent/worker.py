@@ -39,8 +39,8 @@ class Worker:
         self.failures = 0
         self.problem: str | None = None
         """Why the last run failed, if it did."""
+        self.period = period
         self._job = job
-        self._period = period
         self._patience = patience
         self._settle = settle
         self._settle_seconds = FIRST_SETTLE_SECONDS
@@ -90,8 +90,8 @@ class Worker:
     def _pause(self) -> float:
         if self.problem is None:
             self._retry_seconds = FIRST_RETRY_SECONDS
-            return self._period
-        longest = min(self._retry_seconds, self._period)
+            return self.period
+        longest = min(self._retry_seconds, self.period)
         self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
         # Nodes that lost the same server must not all come back at the same moment.
         return random.uniform(longest / 2, longest)

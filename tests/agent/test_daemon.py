@@ -48,6 +48,20 @@ def test_a_failed_gpu_stays_withdrawn_until_a_reboot(sandbox, gpus, source):
     assert len(gpu_names(sandbox)) == 3
 
 
+def test_a_gpu_that_mends_returns_long_before_the_slow_rescan(sandbox, gpus):
+    gpus[0].answer(uncorrected_errors=1)
+    daemon = Served(sandbox, *QUIET)
+    assert len(gpu_names(sandbox)) == 2
+    gpus[0].answer(uncorrected_errors=0)
+    daemon.until(lambda: len(gpu_names(sandbox)) == 3)
+
+    gpus[1].fall_off_the_bus()
+    daemon.until(lambda: len(gpu_names(sandbox)) == 2)
+    gpus[1].recover()
+    daemon.until(lambda: len(gpu_names(sandbox)) == 3)
+    assert daemon.log.count("accelerator healthy") == 2
+
+
 def test_device_events_need_no_udev_daemon(sandbox, gpus):
     daemon = Served(sandbox, *QUIET)
     with uevents(sandbox) as announce:
