@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from nodeagent.accelerators.inventory import Inventory
 from nodeagent.agent.worker import Worker
 from nodeagent.cluster.record import Member
+from nodeagent.publish.kubernetes import TIMEOUTS_PER_SEND
 from nodeagent.publish.schedulers import publish
 from nodeagent.settings import Settings
 from nodeagent.settings.publish import Target
 
 FAREWELL_SECONDS = 3
-# Connecting, reading the Node and patching it each have the timeout.
-TIMEOUTS_PER_RUN = 3
 
 
 class Publishers:
@@ -27,7 +26,7 @@ class Publishers:
                 target,
                 partial(self._publish, target),
                 period=settings.publish.refresh_seconds,
-                patience=TIMEOUTS_PER_RUN * settings.publish.kubernetes_timeout,
+                patience=(TIMEOUTS_PER_SEND + 1) * settings.publish.kubernetes_timeout,
             )
             for target in settings.publish.targets
         ]
