@@ -34,6 +34,8 @@ from tests.support.network import Network, entered, eventually
 PROCESSES = min(len(os.sched_getaffinity(0)), 4)
 BASELINE_SECONDS = 10
 RECOVERY_TTL = 5
+# A node that a busy machine makes time out starts again, on the same clock and request count.
+RESTARTS = 5
 REQUESTS = "grpc_server_started_total"
 BYTES = (
     "etcd_network_client_grpc_sent_bytes_total",
@@ -109,7 +111,10 @@ def share_of_crowd(url, act, numbers, at_once, line):
         settings = settings_for(url, f"node{number}")
         go.wait()
         with open_registry(settings) as registry:
-            act(registry, settings, started)
+            for _ in range(RESTARTS):
+                with contextlib.suppress(UnavailableError):
+                    return act(registry, settings, started)
+            return act(registry, settings, started)
 
     with ThreadPoolExecutor(at_once) as threads:
         results = threads.map(node, numbers)

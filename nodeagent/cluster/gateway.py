@@ -62,8 +62,9 @@ class Gateway:
         self._pools = {endpoint: self._pool(endpoint) for endpoint in url.endpoints}
         self._preferred = url.endpoints[0]
         self._token: str | None = None
-        # A silent endpoint must leave time for the others, and must not cost a lease.
-        share = min(settings.timeout / len(url.endpoints), settings.ttl / 3)
+        # A silent endpoint must leave time for the others before the call or the lease runs out.
+        # Giving up any sooner would only add to the load of one that is slow.
+        share = min(settings.timeout, settings.ttl * 2 / 3) / len(url.endpoints)
         self._patience = max(share, SHORTEST_TRY)
 
     def call(self, path: str, request: object, kind: type[T], timeout: float | None = None) -> T:

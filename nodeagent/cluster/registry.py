@@ -1,5 +1,6 @@
 """One cluster in a store: reading its membership, and changing a member that is in it."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +18,7 @@ from nodeagent.errors import UnavailableError
 from nodeagent.settings.cluster import RegistrySettings
 
 STOPWATCH_SECONDS = 30 * 24 * 3600
+MAX_ATTEMPTS = 25
 
 
 class Standing(NamedTuple):
@@ -48,7 +50,6 @@ class Registry:
         self.store = store
         self.cluster = settings.cluster
         self.keys = Keys(f"{settings.prefix.rstrip('/')}/{settings.cluster}")
-        self._timeout = settings.timeout
 
     def __enter__(self) -> Self:
         return self
@@ -188,12 +189,15 @@ class Registry:
         )
 
     def attempts(self) -> Iterator[int]:
-        """For a change that another writer may get in ahead of."""
-        return attempts(time.monotonic() + self._timeout)
+        """For a change that another writer may get in ahead of.
+
+        These are counted, not timed: on a slow registry, one lost reply could use up all the time.
+        """
+        return itertools.islice(attempts(math.inf), MAX_ATTEMPTS)
 
     def contended(self) -> UnavailableError:
         return UnavailableError(
-            f"other writers kept changing cluster {self.cluster} for {self._timeout:g} s",
+            f"other writers to cluster {self.cluster} got in first {MAX_ATTEMPTS} times",
             hint="Try again.",
         )
 

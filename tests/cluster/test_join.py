@@ -1,5 +1,6 @@
 """Task indices and addresses."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -198,3 +199,19 @@ def test_loopback_cannot_mix_with_other_hosts_in_either_order(shared_etcd):
             cluster.join("far", address="[fd00::9]:2222")
         cluster.join("near", address="[fd00::8]:2222")
         assert cluster.join("far", address="[fd00::9]:2222").task == 1
+
+
+def test_a_lost_reply_is_made_good_even_when_slow_calls_have_used_up_the_timeout(
+    tmp_path, monkeypatch
+):
+    with Cluster(f"sqlite://{tmp_path}/registry.db", timeout=0.01) as cluster:
+        commit = cluster.registry.commit
+
+        def slow_and_lossy(*arguments):
+            monkeypatch.undo()
+            commit(*arguments)
+            time.sleep(0.02)
+            return commit(*arguments)
+
+        monkeypatch.setattr(cluster.registry, "commit", slow_and_lossy)
+        assert join(cluster.registry, cluster.settings("a"), CPU).task == 0
