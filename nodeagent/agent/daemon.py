@@ -5,6 +5,7 @@ changes what the daemon knows, so there are no locks.
 """
 
 import signal
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -28,10 +29,11 @@ from nodeagent.cluster.registry import Registry
 from nodeagent.disks.status import PLACEMENTS_FILE, Storage, storage_status
 from nodeagent.errors import NodeAgentError, UnavailableError
 from nodeagent.settings import Settings
+from nodeagent.state import make_folder
 
 log = structlog.get_logger()
 
-TICK_SECONDS = 0.5
+PULSE_SECONDS = 10
 # A filesystem that turns read-only after an error raises no event.
 STORAGE_PERIOD_SECONDS = 5
 # For work that has no deadline of its own, such as reading sysfs.
@@ -81,8 +83,8 @@ class Daemon:
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._loop.post(self._ask_to_stop))
-        signal.signal(signal.SIGHUP, lambda *_: self._loop.post(self._rescan))
+            self._loop.on_signal(number, self._ask_to_stop)
+        self._loop.on_signal(signal.SIGHUP, self._rescan)
         log_changes(None, self.knowledge)
         self._notifier.status(self.knowledge.summary)
         inventory = self.knowledge.description.inventory
@@ -91,7 +93,7 @@ class Daemon:
         for worker in self.workers:
             worker.start()
         self.beater.poke()
-        tick = min(TICK_SECONDS, self._notifier.ping_interval)
+        tick = min(PULSE_SECONDS, self._notifier.ping_interval)
         try:
             while not self._stopping:
                 self._loop.wait(tick)
@@ -105,7 +107,9 @@ class Daemon:
         loop.on_readable(self._faults.fileno(), self._on_fault)
         loop.on_devices(STORAGE_SUBSYSTEMS, self._storage.poke)
         loop.on_mounts(self._storage.poke)
-        loop.on_rewritten(PLACEMENTS_FILE, self._storage.poke)
+        with suppress(OSError):  # For a user other than root, the regular look has to do.
+            make_folder(PLACEMENTS_FILE.parent)
+        loop.on_file_replaced(PLACEMENTS_FILE.parent, self._storage.poke)
         return loop
 
     # The workers' jobs.

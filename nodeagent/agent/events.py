@@ -1,7 +1,9 @@
 """Notices when the hardware may have changed. What did change is for a scan to say."""
 
+import ctypes
 import os
 import select
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +17,8 @@ log = structlog.get_logger()
 
 ACCELERATOR_SUBSYSTEMS = ("accel", "drm", "kfd", "module", "pci", "vfio")
 STORAGE_SUBSYSTEMS = ("block",)
+IN_MOVED_TO = 0x80
+READ_BYTES = 4096
 
 Callback = Callable[[], object]
 
@@ -26,15 +30,14 @@ class EventLoop:
         self._poll = select.poll()
         self._callbacks: dict[int, Callback] = {}
         self._posted: SimpleQueue[Callback] = SimpleQueue()
-        self._files: dict[Path, tuple[object, Callback]] = {}
         # Never closed: a worker that outlives the loop may still ring it.
-        self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._bell, self._bell_push = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self.on_readable(self._bell, self._run_posted)
 
     def post(self, callback: Callback) -> None:
         """Have the loop call back soon. Any thread or signal handler may call this."""
         self._posted.put(callback)
-        os.eventfd_write(self._bell, 1)
+        os.write(self._bell_push, b"!")
 
     def on_readable(self, descriptor: int, callback: Callback, mask: int = select.POLLIN) -> None:
         self._poll.register(descriptor, mask)
@@ -43,9 +46,19 @@ class EventLoop:
     def on_mounts(self, callback: Callback) -> None:
         self.on_readable(os.open("/proc/self/mounts", os.O_RDONLY), callback, select.POLLPRI)
 
-    def on_rewritten(self, path: Path, callback: Callback) -> None:
-        """Looked at after each `wait`, so neither the file nor its folder need exist yet."""
-        self._files[path] = _version(path), callback
+    def on_signal(self, number: int, callback: Callback) -> None:
+        signal.signal(number, lambda *_: self.post(callback))
+        # Python runs handlers on the loop's thread, which must wake even if another was signalled.
+        signal.set_wakeup_fd(self._bell_push)
+
+    def on_file_replaced(self, folder: Path, callback: Callback) -> None:
+        """For any file that is renamed into the folder, as an atomic write does."""
+        libc = ctypes.CDLL(None, use_errno=True)
+        watcher = libc.inotify_init1(os.O_CLOEXEC)
+        if watcher < 0 or libc.inotify_add_watch(watcher, bytes(folder), IN_MOVED_TO) < 0:
+            log.debug("cannot watch", folder=folder, error=os.strerror(ctypes.get_errno()))
+        else:
+            self.on_readable(watcher, lambda: os.read(watcher, READ_BYTES) and callback())
 
     def on_devices(self, subsystems: tuple[str, ...], callback: Callback) -> None:
         """The kernel's events come with no udev daemon; udev's come once it has made its links."""
@@ -62,13 +75,9 @@ class EventLoop:
     def wait(self, seconds: float) -> None:
         for descriptor, _ in self._poll.poll(seconds * 1000):
             self._callbacks[descriptor]()
-        for path, (known, callback) in self._files.items():
-            if (version := _version(path)) != known:
-                self._files[path] = version, callback
-                callback()
 
     def _run_posted(self) -> None:
-        os.eventfd_read(self._bell)
+        os.read(self._bell, READ_BYTES)
         while not self._posted.empty():
             self._posted.get()()
 
@@ -83,11 +92,3 @@ def _receive(monitor: pyudev.Monitor, callback: Callback) -> None:
         with suppress(OSError):
             os.read(monitor.fileno(), 1)
     callback()
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        found = path.stat()
-    except OSError:
-        return None
-    return found.st_ino, found.st_mtime_ns

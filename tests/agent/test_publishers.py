@@ -20,8 +20,8 @@ def test_a_failing_and_a_hanging_publisher_stop_nothing_else(sandbox, gpus):
     )
     daemon = Served(sandbox, "--metrics", METRICS, env={"WATCHDOG_USEC": "400000"})
     daemon.until(lambda: "not responding part=slurm" in daemon.log)
-    daemon.until(lambda: daemon.metric("part_errors_total", part="kubernetes") > 1)
-    assert daemon.log.count("will be retried part=kubernetes") == 1
+    daemon.until(lambda: daemon.metric("part_errors_total", part="nfd") > 1)
+    assert daemon.log.count("will be retried part=nfd") == 1
 
     sandbox.path("/run/nfd").unlink()
     daemon.until(lambda: "working again part=nfd" in daemon.log)

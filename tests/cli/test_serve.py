@@ -106,7 +106,6 @@ def test_the_watchdog_is_fed_until_a_vital_part_hangs(sandbox):
     daemon = Served(sandbox, env={"WATCHDOG_USEC": "400000"})
     daemon.until(lambda: daemon.notifications.count("WATCHDOG=1") > 3)
 
-    sandbox.path("/run/nodeagent").mkdir(exist_ok=True)
     os.mkfifo(sandbox.path("/run/nodeagent/disks.json"))
     daemon.until(lambda: "not responding part=storage" in daemon.log)
     time.sleep(0.3)
