@@ -123,7 +123,7 @@ def test_an_array_through_a_power_cut_a_reordering_a_lost_member_and_a_stop(node
 
 
 def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
-    node.add_google_ssds(2, "nvme", size=512 * MIB)
+    node.add_google_ssds(2, "nvme")  # mkfs.xfs ignores the stripe of an array under 1 GiB.
     node.configure('[disks]\nraid0 = true\nfs_type = "xfs"')
     boot(node)
     assert "sunit=512,swidth=1024" in node.shell(f"findmnt -no OPTIONS {ARRAY}")
