@@ -3,6 +3,7 @@
 Idle: daemons of several kinds run side by side for a minute after they settle. Memory is the
 resident set of the daemon, and beside it the private memory of its NVML listener if it has one;
 CPU counts both. The baseline is Python with the four libraries imported.
+The kernel sends block events to every sandbox, so let nothing else use loop devices meanwhile.
 Latency: from causing a change until a watch on etcd shows it, rescan included.
 Events: the kernel announces them on the sandbox's own network, and the daemon's metrics count
 the rescans. For memory they come in 20 bursts, each followed by a rescan and a scrape.
