@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns expected failures into messages and exit codes."""
 
+import gc
 import importlib
 import os
 import sys
@@ -92,7 +93,9 @@ def _explain(error: OSError) -> NodeAgentError:
 def main() -> None:
     log.configure("info")
     try:
-        build_app(next(iter(sys.argv[1:]), None))(prog_name="nodeagent")
+        app = build_app(next(iter(sys.argv[1:]), None))
+        gc.freeze()  # What was imported is no garbage, and looking it over slows the exit.
+        app(prog_name="nodeagent")
     except (NodeAgentError, OSError) as caught:
         error = _explain(caught) if isinstance(caught, OSError) else caught
         output.print_error(error)

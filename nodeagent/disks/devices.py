@@ -1,5 +1,6 @@
 """The machine's whole disks and the links that name them, from sysfs and /dev alone."""
 
+import os
 import stat
 from collections import defaultdict
 from pathlib import Path
@@ -28,11 +29,14 @@ class BlockDevice(Struct, frozen=True):
     serial: str | None = None
 
     def partitions(self) -> list[str]:
-        return sorted(entry.parent.name for entry in Path(self.sys_path).glob("*/partition"))
+        disk = Path(self.sys_path)
+        # The kernel names a partition after its disk, which spares a look at every attribute.
+        named = (name for name in _entries(disk) if name.startswith(disk.name))
+        return [name for name in named if (disk / name / "partition").exists()]
 
     def holders(self) -> list[str]:
         """The kernel names of what is built on this disk, such as md127 or dm-0."""
-        return sorted(holder.name for holder in Path(self.sys_path).glob("holders/*"))
+        return _entries(Path(self.sys_path, "holders"))
 
     def numbers_above(self) -> set[int]:
         """The device numbers of this disk, its partitions, and all that is built on them."""
@@ -44,10 +48,11 @@ def whole_disks() -> list[BlockDevice]:
     links = _links_by_number()
     disks = []
     for device in pyudev.Context().list_devices(subsystem="block", DEVTYPE="disk"):
-        disk = _describe(device, tuple(links[device.device_number]))
-        unattached_loop = device.sys_name.startswith("loop") and not disk.links
-        if disk.number and not unattached_loop and not device.sys_name.startswith(VIRTUAL_PREFIXES):
-            disks.append(disk)
+        own_links = tuple(links[device.device_number])
+        nameless_loop = device.sys_name.startswith("loop") and not own_links
+        virtual = nameless_loop or device.sys_name.startswith(VIRTUAL_PREFIXES)
+        if device.device_number and not virtual:
+            disks.append(_describe(device, own_links))
     return disks
 
 
@@ -62,6 +67,13 @@ def number_at(path: str | Path) -> int | None:
     except OSError:
         return None
     return found.st_rdev if stat.S_ISBLK(found.st_mode) else None
+
+
+def _entries(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))  # noqa: PTH208
+    except FileNotFoundError:  # The disk was unplugged.
+        return []
 
 
 def _links_by_number() -> defaultdict[int | None, list[str]]:

@@ -10,9 +10,10 @@ REUSABLE = ("ext4", "xfs")
 
 # Both tools read an array's stripe from the kernel and align to it. Neither discards, which can
 # take hours and would erase our stamp. The journal needs no zeroing, since its checksums are
-# seeded with the new UUID, and a local SSD never grows.
+# seeded with the new UUID. A local SSD never grows. Two backup superblocks, and bitmaps that lie
+# together, make for few and large writes.
 EXT4_OPTIONS = (
-    *("-q", "-F", "-m0", "-O", "metadata_csum,^resize_inode"),
+    *("-q", "-F", "-m0", "-G256", "-O", "metadata_csum,sparse_super2,^resize_inode"),
     *("-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"),
 )
 XFS_OPTIONS = ("-q", "-f", "-K")
