@@ -48,6 +48,13 @@ def test_later_layers_win_and_config_says_which(sandbox):
         assert (disks["block"], disks["expect"]) == (7, None)
 
 
+def test_an_ascii_locale_prints_any_setting(sandbox):
+    sandbox.configure('[disks]\nmount_root = "/mnt/données"')
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert sandbox.json("config", env=env)["settings"]["disks"]["mount_root"] == "/mnt/données"
+    assert r"/mnt/donn\xe9es" in sandbox.nodeagent("config", env=env).stdout
+
+
 def test_a_flag_beats_a_variable_which_beats_the_kubernetes_scripts(load):
     environ = {"NODE_LOCAL_SSDS_EXT": "1,scsi,fs", "NODEAGENT_DISKS_SPEC": "2,scsi,fs"}
     assert load(flags={"disks.spec": None}, **environ).disks.spec == "2,scsi,fs"
@@ -94,6 +101,7 @@ def test_variables_as_people_type_them_mean_the_same(load):
         ("[disks]\nspec = '1,sata,fs'", "neither scsi nor nvme"),
         ("[disks]\nspec = '1,scsi,fs'\nraid0 = true", "excludes block and raid0"),
         ("[[disks.match]]", "needs by_id"),
+        ("[[disks.match]]\nmodel = ' '\nmin_size = 1", "empty condition"),
         ("[[disks.match]]\nmodel = 'x'\nmin_sise = 1", "min_sise"),
         ("[[disks.match]]\nmin_size = '3 T'", "not a size"),
         ("[node]\njob = 'my-job'", "a job name is"),

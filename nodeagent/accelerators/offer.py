@@ -8,6 +8,7 @@ from msgspec import Struct
 from nodeagent.accelerators import masks, visibility
 from nodeagent.accelerators.inventory import Accelerator, Inventory
 from nodeagent.accelerators.units import Unit, units_of
+from nodeagent.reason import Reason
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 # A framework is built for one vendor's GPUs. These come first, and in this order.
@@ -39,11 +40,6 @@ class OfferedDevice(Struct, frozen=True):
     links: tuple[Link, ...]
     cpus: str | None
     device_files: tuple[str, ...]
-
-
-class Reason(Struct, frozen=True):
-    code: str
-    message: str
 
 
 class Offer(Struct, frozen=True):

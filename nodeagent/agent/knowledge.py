@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeagent.agent.describe import Description
-from nodeagent.cluster.record import Member, Reason
+from nodeagent.cluster.record import Member
+from nodeagent.reason import Reason
 from nodeagent.tf import xla
 
 log = structlog.get_logger()

@@ -9,17 +9,8 @@ import structlog
 from msgspec import structs
 from typer import Argument, Option
 
-from nodeagent.cli import output
-from nodeagent.cli.job_io import warn, write_raw
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
+from nodeagent.cli.job_io import warn
 from nodeagent.cluster.connect import open_registry
 from nodeagent.errors import NodeAgentError, UsageError
 from nodeagent.publish.devices import NamedDevice, find_devices, why_none
@@ -39,18 +30,20 @@ def devices(
         Literal["names", "text", "binary"] | None,
         Option("--format", case_sensitive=False, help="Bare names, or DeviceAttributes."),
     ] = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """List the devices of the members that are up, by their full names."""
     try:
         wanted = DeviceName.parse(pattern.strip(), local=True)
     except DeviceNameError as error:
         raise UsageError(error.message) from error
-    with open_registry(load_settings(config, cluster_flags(node, cluster, registry))) as opened:
+    with open_registry(
+        options.load_settings(config, options.cluster_flags(node, cluster, registry))
+    ) as opened:
         membership = opened.membership()
     warn(f"{bad}; it is left out" for bad in membership.bad_records)
     found = list(islice(find_devices(membership, wanted), 1 if first else None))
@@ -76,9 +69,9 @@ def _print(
 
         messages = [device_attributes(named) for named in found]
         data = encode(messages[0], form) if first else encode_stream(messages, form)
-        write_raw(data, binary=form == "binary")
+        output.write_raw(data, binary=form == "binary")
     elif form or first or not sys.stdout.isatty():
-        write_raw("".join(f"{named.name}\n" for named in found).encode())
+        output.write_raw("".join(f"{named.name}\n" for named in found).encode())
     else:
         table = output.table(None, HEADERS, map(_row, found))
         table.columns[0].no_wrap = True  # People copy these names.

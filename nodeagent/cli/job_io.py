@@ -1,19 +1,11 @@
-"""What the commands for jobs share. Programs read their output, so it holds nothing else."""
+"""How the commands for jobs complain. Programs read their output, so none of this goes there."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import structlog
 
 from nodeagent.errors import NodeAgentError, SettingsError, UsageError
-
-
-def write_raw(data: bytes, *, binary: bool = False) -> None:
-    if binary and sys.stdout.isatty():
-        raise UsageError("binary output would garble a terminal", hint="Send it to a file or pipe.")
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
 
 
 def warn(warnings: Iterable[str]) -> None:

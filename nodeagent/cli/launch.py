@@ -6,17 +6,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from nodeagent.cli import output
-from nodeagent.cli.job_io import blaming, warn, write_raw
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
+from nodeagent.cli.job_io import blaming, warn
 from nodeagent.cli.wait import TimeoutOption, wait_with_progress
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
@@ -45,15 +36,15 @@ def env(
     ] = "shell",
     wait: WaitOption = None,
     timeout: TimeoutOption = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """Print the environment in which a program of this framework finds its cluster."""
-    flags = cluster_flags(node, cluster, registry) | {"registry.wait_timeout": timeout}
-    view, launch = _prepare(framework, load_settings(config, flags), wait, config)
+    flags = options.cluster_flags(node, cluster, registry) | {"registry.wait_timeout": timeout}
+    view, launch = _prepare(framework, options.load_settings(config, flags), wait, config)
     if as_json or form == "json":
         output.print_json(
             framework=framework,
@@ -64,7 +55,7 @@ def env(
         )
     else:
         render = shell_script if form == "shell" else systemd_file
-        write_raw(os.fsencode(render(launch.variables)))
+        output.write_raw(os.fsencode(render(launch.variables)))
 
 
 def exec(
@@ -77,14 +68,14 @@ def exec(
     check_port: Annotated[
         bool | None, Option(help="Refuse to start if the task's port is taken. Default: yes.")
     ] = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
 ) -> None:
     """Become COMMAND, in the environment that `env` prints."""
     flags = {"registry.wait_timeout": timeout, "frameworks.check_port": check_port}
-    settings = load_settings(config, cluster_flags(node, cluster, registry) | flags)
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry) | flags)
     view, launch = _prepare(framework, settings, wait, config)
     if launch.listens and settings.frameworks.check_port:
         handover.check_port(view.me)

@@ -2,9 +2,10 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import typer
 
@@ -92,6 +93,7 @@ def _explain(error: OSError) -> NodeAgentError:
 
 def main() -> None:
     log.configure("info")
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app = build_app(next(iter(sys.argv[1:]), None))
         gc.freeze()  # What was imported is no garbage, and looking it over slows the exit.

@@ -4,16 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from nodeagent.cli import output
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import BadRecord, Member
@@ -27,38 +18,40 @@ def drain(
     reason: Annotated[
         str | None, Option("--reason", metavar="TEXT", help="Shown by `nodes` and `wait`.")
     ] = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Mark this node not ready, until `undrain`. It keeps its task."""
-    flags = cluster_flags(node, cluster, registry) | {"node.drain_reason": reason}
-    settings = load_settings(config, flags)
+    flags = options.cluster_flags(node, cluster, registry) | {"node.drain_reason": reason}
+    settings = options.load_settings(config, flags)
     _set_drain(settings, settings.node.drain_reason, as_json)
 
 
 def undrain(
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Lift a drain."""
-    _set_drain(load_settings(config, cluster_flags(node, cluster, registry)), None, as_json)
+    _set_drain(
+        options.load_settings(config, options.cluster_flags(node, cluster, registry)), None, as_json
+    )
 
 
 def leave(
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Give up this node's task."""
-    settings = load_settings(config, cluster_flags(node, cluster, registry))
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry))
     name = node_name(settings)
     with open_registry(settings) as opened:
         _show_removal(settings, name, opened.remove(name, "left"), as_json)
@@ -66,18 +59,18 @@ def leave(
 
 def evict(
     name: Annotated[str, Argument(metavar="NODE", help="The member, as `nodes` names it.")],
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Free another node's task, for a newcomer to take."""
     try:
         name = simple_name(name)
     except ValueError as error:
         raise UsageError(f"{name!r:.100} cannot name a node: {error}") from error
-    settings = load_settings(config, cluster_flags(node, cluster, registry))
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry))
     with open_registry(settings) as opened:
         removed = opened.remove(name, f"was evicted by {node_name(settings)}")
         if removed is None:

@@ -6,22 +6,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated
 
-import msgspec
 import structlog
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from typer import Option
 
-from nodeagent.cli import output
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.record import Member, Membership
 from nodeagent.cluster.wait import why_not_ready
@@ -33,14 +23,14 @@ HEADERS = ("Node", "Task", "Address", "State", "Since", "Hardware")
 
 def nodes(
     watch: Annotated[bool, Option("--watch", help="Show it again at each change.")] = False,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List the members of the cluster."""
-    settings = load_settings(config, cluster_flags(node, cluster, registry))
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry))
     with open_registry(settings) as opened:
         memberships = opened.dated(opened.follow() if watch else [opened.membership()])
         if watch and sys.stdout.isatty() and not as_json:
@@ -52,8 +42,7 @@ def nodes(
             if not as_json:
                 output.show(_view(membership))
             elif watch:
-                line = {"schema_version": output.SCHEMA_VERSION, **_document(membership)}
-                print(msgspec.json.encode(line).decode(), flush=True)
+                output.print_json_line(**_document(membership))
             else:
                 output.print_json(**_document(membership))
 

@@ -10,7 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from nodeagent.errors import NodeAgentError
+from nodeagent.errors import NodeAgentError, UsageError
 from nodeagent.log import printable
 
 SCHEMA_VERSION = 1
@@ -19,8 +19,23 @@ PIPED_WIDTH = 10_000
 
 
 def print_json(**document: object) -> None:
-    encoded = msgspec.json.encode({"schema_version": SCHEMA_VERSION, **document}, enc_hook=str)
-    print(msgspec.json.format(encoded).decode(), flush=True)
+    write_raw(msgspec.json.format(_encoded(document)) + b"\n")
+
+
+def print_json_line(**document: object) -> None:
+    write_raw(_encoded(document) + b"\n")
+
+
+def _encoded(document: dict[str, object]) -> bytes:
+    return msgspec.json.encode({"schema_version": SCHEMA_VERSION, **document}, enc_hook=str)
+
+
+def write_raw(data: bytes, *, binary: bool = False) -> None:
+    """Output for programs, which is the same in every locale."""
+    if binary and sys.stdout.isatty():
+        raise UsageError("binary output would garble a terminal", hint="Send it to a file or pipe.")
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
 
 
 def plain(value: object) -> str:

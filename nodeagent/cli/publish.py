@@ -6,16 +6,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from nodeagent.agent.describe import describe_node
-from nodeagent.cli import output
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import Member
@@ -30,14 +21,14 @@ def publish(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print what would be published, and change nothing.")
     ] = False,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """Tell a scheduler what this node has, once. `serve` keeps publish.targets current."""
-    settings = load_settings(config, cluster_flags(node, cluster, registry))
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry))
     found = describe_node(settings)
 
     def member_as_it_is_now() -> Member:

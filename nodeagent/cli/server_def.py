@@ -4,17 +4,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from nodeagent.cli import output
-from nodeagent.cli.job_io import blaming, warn, write_raw
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
+from nodeagent.cli.job_io import blaming, warn
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
 from nodeagent.errors import UsageError
@@ -62,11 +53,11 @@ def server_def(
             "--coordination-service", help="Health checks and barriers.", rich_help_panel=SESSION
         ),
     ] = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    as_json: JsonOption = False,
-    config: ConfigOption = None,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    as_json: options.JsonOption = False,
+    config: options.ConfigOption = None,
 ) -> None:
     """Print this node's ServerDef, from which TensorFlow starts a server."""
     if num_tasks is None and (job, task, port) != (None, None, None):
@@ -83,7 +74,7 @@ def server_def(
         "frameworks.device_filters": device_filter or None,
         "frameworks.coordination_service": coordination_service,
     }
-    settings = load_settings(config, cluster_flags(node, cluster, registry) | flags)
+    settings = options.load_settings(config, options.cluster_flags(node, cluster, registry) | flags)
     with blaming("--device-filter" if device_filter else "frameworks.device_filters"):
         filters = [DeviceName.parse(text) for text in settings.frameworks.device_filters]
     view = _view(settings, num_tasks)
@@ -96,7 +87,7 @@ def server_def(
             generation=generation, warnings=warnings, server_def=protos.as_dict(message)
         )
     else:
-        write_raw(protos.encode(message, form), binary=form == "binary")
+        output.write_raw(protos.encode(message, form), binary=form == "binary")
 
 
 def _view(settings: Settings, num_tasks: int | None) -> TaskView:

@@ -12,11 +12,12 @@ from typer import Argument, Option
 from nodeagent.cli import output
 from nodeagent.cli.options import ConfigOption, JsonOption, load_settings
 from nodeagent.disks import provision, teardown, wipe
+from nodeagent.disks.codes import REMEDIES, Code
 from nodeagent.disks.plan import Step
-from nodeagent.disks.reasons import REMEDIES, Code, Reason
 from nodeagent.disks.report import Outcome, PathResult, Report, failure_of
 from nodeagent.disks.scan import Ssd
 from nodeagent.errors import NodeAgentError, UsageError
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 
 BlockOption = Annotated[

@@ -10,16 +10,7 @@ import structlog
 from rich.console import Console
 from typer import Argument, Option
 
-from nodeagent.cli import output
-from nodeagent.cli.options import (
-    ClusterOption,
-    ConfigOption,
-    JsonOption,
-    NodeOption,
-    RegistryOption,
-    cluster_flags,
-    load_settings,
-)
+from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.record import Membership
 from nodeagent.cluster.registry import Registry
@@ -43,16 +34,16 @@ TimeoutOption = Annotated[
 def wait(
     counts: Annotated[list[str], Argument(metavar="JOB=COUNT", help="Such as worker=8 ps=2.")],
     timeout: TimeoutOption = None,
-    node: NodeOption = None,
-    cluster: ClusterOption = None,
-    registry: RegistryOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    node: options.NodeOption = None,
+    cluster: options.ClusterOption = None,
+    registry: options.RegistryOption = None,
+    config: options.ConfigOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Return once the first COUNT tasks of each job are up and ready."""
     wanted = parse_counts(counts)
-    flags = cluster_flags(node, cluster, registry) | {"registry.wait_timeout": timeout}
-    settings = load_settings(config, flags)
+    flags = options.cluster_flags(node, cluster, registry) | {"registry.wait_timeout": timeout}
+    settings = options.load_settings(config, flags)
     try:
         with open_registry(settings) as opened:
             membership = wait_with_progress(opened, wanted, settings.registry.wait_timeout)

@@ -4,12 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-
-class Reason(Struct, frozen=True):
-    """Why a node is not ready. Programs may rely on the code."""
-
-    code: str
-    message: str
+from nodeagent.reason import Reason
 
 
 class Link(Struct, frozen=True):

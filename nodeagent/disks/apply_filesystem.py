@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 from nodeagent.disks import edges, filesystems, mount_points
+from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.devices import BlockDevice
 from nodeagent.disks.plan import Step, plan_filesystem, plan_mounted
 from nodeagent.disks.probe import Signature, read_signatures
-from nodeagent.disks.reasons import Code, RefusalError
 from nodeagent.disks.work import Work
 
 

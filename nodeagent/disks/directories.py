@@ -17,15 +17,16 @@ import structlog
 from msgspec import Struct
 
 from nodeagent import command, state
+from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.deadline import flock_within, within
 from nodeagent.disks.layout import EPHEMERAL_TARGET, mount_root
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.plan import Step
-from nodeagent.disks.reasons import Code, Reason, RefusalError
 from nodeagent.disks.report import MISHAPS, PathResult, outcome_of, reason_for
 from nodeagent.disks.users import binds_of_folder, processes_using_folder
 from nodeagent.disks.work import Run
 from nodeagent.errors import SettingsError
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import DiskSettings
 

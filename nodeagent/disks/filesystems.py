@@ -3,8 +3,8 @@
 import re
 
 from nodeagent.command import ANY_STATUS
+from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.handle import Handle
-from nodeagent.disks.reasons import Code, RefusalError
 
 REUSABLE = ("ext4", "xfs")
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from nodeagent import command
+from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.deadline import flock_within, within
 from nodeagent.disks.devices import BlockDevice, number_at
-from nodeagent.disks.reasons import Code, RefusalError
 from nodeagent.settings.disks import DiskSettings
 
 T = TypeVar("T")

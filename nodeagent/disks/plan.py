@@ -4,13 +4,14 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from nodeagent.disks.codes import Code
 from nodeagent.disks.edges import EMPTY, Fill
 from nodeagent.disks.filesystems import REUSABLE
 from nodeagent.disks.ledger import Record
 from nodeagent.disks.mounts import Mount
 from nodeagent.disks.probe import Findings, Signature
 from nodeagent.disks.raid import MEMBER_SIGNATURE
-from nodeagent.disks.reasons import Code, Reason
+from nodeagent.reason import Reason
 
 
 class Step(StrEnum):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
+from nodeagent.disks.codes import Code
 from nodeagent.disks.plan import (
     Disk,
     Site,
@@ -13,7 +14,7 @@ from nodeagent.disks.plan import (
     why_reserved,
     why_unusable,
 )
-from nodeagent.disks.reasons import Code, Reason
+from nodeagent.reason import Reason
 
 LATE = Reason(Code.NOT_IN_ARRAY, "the array was made without it")
 

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from nodeagent.disks.devices import BY_ID, BlockDevice
-from nodeagent.disks.reasons import Reason
+from nodeagent.reason import Reason
 from nodeagent.settings.disks import MatchRule
 
 MATCH_RULE = "match"

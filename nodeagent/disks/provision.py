@@ -14,18 +14,19 @@ from nodeagent.disks import layout, mount_points
 from nodeagent.disks.apply_array import set_up_array
 from nodeagent.disks.apply_filesystem import set_up_filesystem
 from nodeagent.disks.apply_raw import notice_lost_data, set_up_raw
+from nodeagent.disks.codes import Code
 from nodeagent.disks.directories import bind_directory, check_directories, directories_to_bind
 from nodeagent.disks.handle import open_handle
 from nodeagent.disks.layout import Role, Volume
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import MountTable, in_private_namespace, read_mounts
-from nodeagent.disks.reasons import Code, Reason
 from nodeagent.disks.report import MISHAPS, DiskResult, Report, outcome_of, reason_for
 from nodeagent.disks.scan import BLOCKING_CODES, DiskScan, scan_disks, warn_about
 from nodeagent.disks.script_map import script_uuids
 from nodeagent.disks.status import record_placements
 from nodeagent.disks.work import Progress, Run, Work
 from nodeagent.errors import NeedsRootError, SettingsError
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import DiskSettings, parse_owner
 

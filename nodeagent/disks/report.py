@@ -6,9 +6,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from nodeagent.command import CommandTimeoutError
+from nodeagent.disks.codes import FAILURES, Code, RefusalError
 from nodeagent.disks.plan import Step
-from nodeagent.disks.reasons import FAILURES, Code, Reason, RefusalError
 from nodeagent.errors import NodeAgentError, RefusedError, UnavailableError
+from nodeagent.reason import Reason
 
 # What goes wrong with one disk must not stop the others.
 MISHAPS = (RefusalError, NodeAgentError, OSError)

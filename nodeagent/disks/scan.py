@@ -11,7 +11,7 @@ from nodeagent.disks.indices import assign_indices
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import read_mounts
 from nodeagent.disks.platforms import MATCH_RULE, Claim, recognise
-from nodeagent.disks.reasons import Reason
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import MAX_DISKS, MatchRule
 

@@ -9,9 +9,9 @@ from nodeagent import state
 from nodeagent.disks.devices import number_at
 from nodeagent.disks.layout import Role
 from nodeagent.disks.mounts import MountTable, read_mounts
-from nodeagent.disks.reasons import Reason
 from nodeagent.disks.report import Report
 from nodeagent.errors import NodeAgentError
+from nodeagent.reason import Reason
 
 PLACEMENTS_FILE = state.RUNTIME_DIR / "disks.json"
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ from nodeagent.disks.ledger import Ledger, Record
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.plan import Disk, Site, Step
 from nodeagent.disks.probe import probe
-from nodeagent.disks.reasons import Reason
 from nodeagent.disks.users import OpenDevices
+from nodeagent.reason import Reason
 from nodeagent.settings.disks import DiskSettings
 
 Progress = Callable[[str, Step | None], None]

@@ -8,9 +8,10 @@ from typing import Any
 
 from nodeagent import command, errors
 from nodeagent.accelerators.inventory import Inventory
-from nodeagent.cluster.record import Member, Reason
+from nodeagent.cluster.record import Member
 from nodeagent.publish.devices import named_devices
 from nodeagent.publish.labels import accelerators_by_type
+from nodeagent.reason import Reason
 from nodeagent.settings.publish import PublishSettings, dns_name
 
 CONDITION = "NodeAgentHealthy"

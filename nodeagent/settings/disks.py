@@ -103,14 +103,19 @@ class MatchRule(Section, frozen=True):
     max_size: int | str | None = None
 
     def __post_init__(self) -> None:
-        if not any((self.by_id, self.model, self.min_size, self.max_size)):
+        conditions = (self.by_id, self.model, self.min_size, self.max_size)
+        # Skipping it would widen the rule, and a template with a missing value leaves just this.
+        if any(not str(condition).strip() for condition in conditions):
+            raise ValueError("a match rule has an empty condition")
+        if not any(conditions):
             raise ValueError("a match rule needs by_id, model, min_size or max_size")
         if not self.sizes:
             raise ValueError("min_size is above max_size")
 
     @property
     def sizes(self) -> range:
-        return range(parse_size(self.min_size or 0), parse_size(self.max_size or 2**63) + 1)
+        largest = 2**63 if self.max_size is None else parse_size(self.max_size)
+        return range(parse_size(self.min_size or 0), largest + 1)
 
 
 class DiskSettings(Section, frozen=True):

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from nodeagent.cluster.record import Advertisement, Reason
+from nodeagent.cluster.record import Advertisement
 from nodeagent.cluster.store import Write
+from nodeagent.reason import Reason
 from tests.support.members import EIGHT_GPUS, Cluster
 
 

@@ -7,9 +7,10 @@ import pytest
 
 from nodeagent.cluster.errors import ConflictError, JobFullError, NotMemberError
 from nodeagent.cluster.join import join
-from nodeagent.cluster.record import Advertisement, Reason
+from nodeagent.cluster.record import Advertisement
 from nodeagent.cluster.store import Read, Write, new_lease
 from nodeagent.errors import NodeAgentError
+from nodeagent.reason import Reason
 from nodeagent.settings.cluster import Address
 from tests.support.members import CPU, EIGHT_GPUS, Cluster
 

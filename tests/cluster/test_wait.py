@@ -1,8 +1,9 @@
 import pytest
 
-from nodeagent.cluster.record import Advertisement, Reason
+from nodeagent.cluster.record import Advertisement
 from nodeagent.cluster.wait import WaitTimeoutError, parse_counts, wait_for
 from nodeagent.errors import UsageError
+from nodeagent.reason import Reason
 
 
 @pytest.mark.parametrize(

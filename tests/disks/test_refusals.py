@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodeagent.disks.reasons import REMEDIES, Code
+from nodeagent.disks.codes import REMEDIES, Code
 from tests.support.disks import codes, digest, hold, mounts, outcomes, put, wrap
 from tests.support.sandbox import CHECKOUT, MIB
 

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodeagent.cluster.record import BadRecord, Reason
+from nodeagent.cluster.record import BadRecord
 from nodeagent.errors import NodeAgentError
 from nodeagent.publish.devices import with_xla_devices
 from nodeagent.publish.environment import job_environment, shell_script, systemd_file
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 from nodeagent.settings.frameworks import FrameworkSettings
 from tests.support.jobs import member, view, with_gpus

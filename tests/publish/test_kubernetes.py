@@ -4,9 +4,9 @@ import time
 import pytest
 import yaml
 
-from nodeagent.cluster.record import Reason
 from nodeagent.errors import NodeAgentError, SettingsError, UnavailableError
 from nodeagent.publish.schedulers import publish
+from nodeagent.reason import Reason
 from nodeagent.settings import Settings
 from nodeagent.settings.publish import PublishSettings
 from tests.support.advertised import FELL_OFF, advertised, gpu

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from nodeagent.reason import Reason
 
 
 class Code(StrEnum):
@@ -50,11 +50,6 @@ REMEDIES = {
     Code.UNREADABLE: "Look at the kernel log: the disk may be failing.",
     Code.UNSIGNED_DATA: f'{_WIPE} If new disks come like this, set disks.unsigned_data = "format".',
 }
-
-
-class Reason(Struct, frozen=True):
-    code: str
-    message: str
 
 
 class RefusalError(Exception):
