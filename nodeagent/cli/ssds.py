@@ -71,6 +71,7 @@ def mount_ssds(
             disks=report.disks,
             directories=report.directories,
             missing=report.missing,
+            reasons=[report.shortfall] if report.shortfall else [],
         )
     elif not settings.disks.enabled:
         output.show("disks.enabled is false, so the disks were left alone.")

@@ -2,37 +2,27 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import structlog
-
-from nodeagent import command
-from nodeagent.disks import layout, mount_points
+from nodeagent.disks import layout, mount_points, preflight
 from nodeagent.disks.apply_array import set_up_array
 from nodeagent.disks.apply_filesystem import set_up_filesystem
 from nodeagent.disks.apply_raw import notice_lost_data, set_up_raw
 from nodeagent.disks.codes import Code
-from nodeagent.disks.directories import bind_directory, check_directories, directories_to_bind
+from nodeagent.disks.directories import bind_directory, directories_to_bind
 from nodeagent.disks.handle import open_handle
 from nodeagent.disks.layout import Role, Volume
 from nodeagent.disks.ledger import Ledger
-from nodeagent.disks.mounts import MountTable, in_private_namespace, read_mounts
+from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.report import MISHAPS, DiskResult, Report, outcome_of, reason_for
-from nodeagent.disks.scan import BLOCKING_CODES, DiskScan, scan_disks, warn_about
+from nodeagent.disks.scan import DiskScan, scan_disks
 from nodeagent.disks.script_map import script_uuids
 from nodeagent.disks.status import record_placements
 from nodeagent.disks.work import Progress, Run, Work
-from nodeagent.errors import NeedsRootError, SettingsError
-from nodeagent.reason import Reason
 from nodeagent.settings import Settings
-from nodeagent.settings.disks import DiskSettings, parse_owner
-
-log = structlog.get_logger()
-
-EXPECT_POLL_SECONDS = 0.2
+from nodeagent.settings.disks import DiskSettings
 
 
 def mount_ssds(
@@ -42,8 +32,8 @@ def mount_ssds(
     disks = settings.disks
     if not disks.enabled:
         return Report(dry_run=dry_run)
-    scan = _wait_for_disks(settings)
-    shortfall = _shortfall(scan, disks)
+    scan = preflight.wait_for_disks(settings)
+    shortfall = preflight.shortfall(scan, disks)
     volumes = layout.lay_out(scan.ssds, disks)
     if shortfall or not volumes:
         report = Report(missing=scan.missing, shortfall=shortfall, dry_run=dry_run)
@@ -54,7 +44,7 @@ def mount_ssds(
             record_placements(report)
         return report
 
-    _check_ready(settings, volumes)
+    preflight.check_ready(settings, volumes)
     state_dir = settings.node.state_dir
     with (
         contextlib.nullcontext(Ledger(state_dir))
@@ -66,61 +56,6 @@ def mount_ssds(
         uuids = script_uuids(scan.ssds)
         run = Run(disks, ledger, uuids, dry_run, progress or (lambda *_: None))
         return _set_up_all(scan, run)
-
-
-def require_root(action: str) -> None:
-    if os.geteuid() != 0:
-        raise NeedsRootError(f"{action} local SSDs needs root", hint="Run it with sudo.")
-
-
-def tools_for(volumes: Sequence[Volume], settings: DiskSettings) -> list[str]:
-    tools = ["wipefs", "blkid"]
-    if any(volume.role != Role.BLOCK for volume in volumes):
-        tools += ["mount", f"mkfs.{settings.fs_type}"]
-    if any(len(volume.ssds) > 1 for volume in volumes):
-        tools.append("mdadm")
-    return tools
-
-
-def _wait_for_disks(settings: Settings) -> DiskScan:
-    deadline = time.monotonic() + settings.disks.expect_timeout
-    expected = settings.disks.expect or 0
-    scan = scan_disks(settings)
-    if len(scan.ssds) < expected:
-        log.info("waiting for local SSDs", found=len(scan.ssds), expected=expected)
-    while len(scan.ssds) < expected and time.monotonic() < deadline:
-        time.sleep(EXPECT_POLL_SECONDS)
-        scan = scan_disks(settings)
-    for ignored in scan.ignored:
-        if ignored.reason.code in BLOCKING_CODES:
-            hint = "No disk was touched. `nodeagent scan --all` shows how each was judged."
-            raise SettingsError(str(ignored), hint=hint)
-    warn_about(scan)
-    for index in scan.missing:
-        log.warning(f"ssd{index} was here once, and is missing")
-    return scan
-
-
-def _shortfall(scan: DiskScan, settings: DiskSettings) -> Reason | None:
-    message = layout.spec_shortfall(scan.ssds, settings)
-    if len(scan.ssds) < (settings.expect or 0):
-        message = (
-            f"expected {settings.expect} local SSDs, "
-            f"but found {len(scan.ssds)} in {settings.expect_timeout:g} s"
-        )
-    return Reason(Code.TOO_FEW_DISKS, message) if message else None
-
-
-def _check_ready(settings: Settings, volumes: Sequence[Volume]) -> None:
-    try:
-        parse_owner(settings.disks.owner)
-    except ValueError as error:
-        raise SettingsError(f"disks.owner: {error}") from error
-    check_directories(settings)
-    require_root("setting up")
-    command.require(tools_for(volumes, settings.disks))
-    if in_private_namespace():
-        log.warning("this is a private mount namespace, so other services may not see the mounts")
 
 
 def _set_up_all(scan: DiskScan, run: Run) -> Report:

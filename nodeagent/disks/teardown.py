@@ -15,8 +15,8 @@ from nodeagent.disks.handle import Handle, open_handle
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import Mount, read_mounts
 from nodeagent.disks.plan import Step
+from nodeagent.disks.preflight import require_root
 from nodeagent.disks.probe import is_our_member, opens_exclusively
-from nodeagent.disks.provision import require_root
 from nodeagent.disks.report import MISHAPS, Outcome, PathResult, outcome_of, reason_for
 from nodeagent.disks.scan import Ssd, scan_disks
 from nodeagent.disks.users import processes_using_folder

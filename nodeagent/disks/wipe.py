@@ -10,8 +10,8 @@ from nodeagent.disks.handle import Handle, open_handle
 from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.mounts import read_mounts
 from nodeagent.disks.plan import Step
+from nodeagent.disks.preflight import require_root
 from nodeagent.disks.probe import is_our_member, uses_of
-from nodeagent.disks.provision import require_root
 from nodeagent.disks.report import PathResult
 from nodeagent.disks.scan import Ssd, scan_disks
 from nodeagent.disks.teardown import attempt, is_our_mount, take_down

@@ -32,8 +32,9 @@ def test_each_way_of_going_wrong_shows(sandbox):
 
 
 def test_too_few_disks_is_a_reason_until_they_have_come(sandbox):
-    sandbox.nodeagent("mount-ssds", "--spec", "1,scsi,fs", status=75)
-    assert [reason["code"] for reason in status(sandbox)["reasons"]] == ["too_few_disks"]
+    reasons = sandbox.json("mount-ssds", "--spec", "1,scsi,fs", status=75)["reasons"]
+    assert [reason["code"] for reason in reasons] == ["too_few_disks"]
+    assert status(sandbox)["reasons"] == reasons
     sandbox.add_google_ssds(1)
     sandbox.nodeagent("mount-ssds", "--spec", "1,scsi,fs")
     assert status(sandbox)["reasons"] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.disks import digest, hold, mounts, outcomes, put
+from tests.support.disks import codes, digest, hold, mounts, outcomes, put
 from tests.support.sandbox import MIB, NOBODY
 
 
@@ -57,6 +57,23 @@ def test_wiping_makes_the_named_disks_blank_and_spares_the_rest(sandbox):
     report = sandbox.json("mount-ssds")
     assert outcomes(report) == {0: "formatted", 1: "formatted", 2: "unchanged", 3: "formatted"}
     assert sandbox.shell("ls /mnt/disks/*/file") == "/mnt/disks/ssd2/file\n"
+
+
+def test_partitions_that_only_the_kernel_knows_are_no_disks_and_go_with_a_wipe(sandbox):
+    (disk,) = sandbox.add_google_ssds(1)
+    name = disk.device.removeprefix("/dev/")
+    sandbox.shell(
+        f"addpart {disk.device} 1 4096 8192; cd /dev/disk/by-id;"
+        f"mknod {disk.device}p1 b $(tr : ' ' </sys/class/block/{name}p1/dev);"
+        f"ln -s {disk.device}p1 google-local-ssd-0-part1; ln -s {disk.device}p1 google-local-ssd-1"
+    )
+    try:
+        report = sandbox.json("mount-ssds", status=65)
+        assert (outcomes(report), codes(report, 0)) == ({0: "refused"}, ["partitioned"])
+        sandbox.nodeagent("wipe-ssds", 0, "--yes")
+        assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
+    finally:
+        sandbox.run("delpart", disk.device, 1, status=None)
 
 
 @pytest.mark.parametrize(

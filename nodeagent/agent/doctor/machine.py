@@ -15,7 +15,7 @@ from nodeagent.cluster.credentials import credential_file
 from nodeagent.disks.devices import BY_ID
 from nodeagent.disks.layout import lay_out
 from nodeagent.disks.mounts import in_private_namespace
-from nodeagent.disks.provision import tools_for
+from nodeagent.disks.preflight import tools_for
 from nodeagent.disks.scan import BLOCKING_CODES, scan_disks
 from nodeagent.disks.status import storage_status
 from nodeagent.errors import NodeAgentError
