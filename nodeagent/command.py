@@ -19,6 +19,7 @@ log = structlog.get_logger()
 # cron and sudo often leave these out of PATH.
 SYSTEM_FOLDERS = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
 SECONDS_TO_DIE = 1
+LONGEST_QUOTE = 1000
 ANY_STATUS = range(256)
 
 DEBIAN_PACKAGES = {
@@ -27,6 +28,7 @@ DEBIAN_PACKAGES = {
     "cp": "coreutils",
     "dumpe2fs": "e2fsprogs",
     "e2fsck": "e2fsprogs",
+    "find": "findutils",
     "mdadm": "mdadm",
     "mkfs.ext4": "e2fsprogs",
     "mkfs.xfs": "xfsprogs",
@@ -109,7 +111,7 @@ def run(
         message = f"`{line}` did not finish in {timeout:g} s"
         raise CommandTimeoutError(message, _kill(process)) from None
     if process.returncode not in accept:
-        said = " ".join((stderr.strip() or stdout).split())
+        said = " ".join(f"{stderr} {stdout}".split())[:LONGEST_QUOTE]
         raise CommandError(f"`{line}` exited with {process.returncode}: {said}")
     return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
 

@@ -12,6 +12,8 @@ from nodeagent.errors import NodeAgentError
 # What holds only until the next boot.
 RUNTIME_DIR = Path("/run/nodeagent")
 
+START_AFRESH = "Restore it, or move it away to start afresh."
+
 T = TypeVar("T")
 
 
@@ -19,7 +21,7 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def load(path: Path, kind: type[T], *, format_version: int) -> T | None:
+def load(path: Path, kind: type[T], *, format_version: int, remedy: str = START_AFRESH) -> T | None:
     """Read a JSON state file that has a `format_version` field, or None if there is no file."""
     try:
         content = path.read_bytes()
@@ -35,7 +37,7 @@ def load(path: Path, kind: type[T], *, format_version: int) -> T | None:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise NodeAgentError(
             f"{path} is damaged: {error}",
-            hint="It was kept as it is. Restore it, or move it away to start afresh.",
+            hint=f"It was kept as it is. {remedy}",
         ) from error
 
 

@@ -19,8 +19,9 @@ def set_up_array(work: Work) -> None:
     ssds = work.volume.ssds
     if bare := next((ssd for ssd in ssds if _is_bare_array(ssd, work)), None):
         work.refusals.update({ssd.index: (LATE,) for ssd in ssds if ssd != bare})
-        _remember(work, [bare], bare_array=True)
         set_up_filesystem(work, bare.block, bare.identity)
+        if not work.refusals[bare.index]:
+            _remember(work, [bare], bare_array=True)
         return
     _remember(work, ssds, bare_array=False)
     if not work.table.at(work.target):
@@ -64,7 +65,7 @@ def _is_bare_array(ssd: Ssd, work: Work) -> bool:
         return True
     work.lock(*(other.block for other in work.volume.ssds))
     disk = work.examine(ssd.block, ssd.identity)
-    return not our_array_uuid(disk) if alone else bool(why_not_blank(disk) or disk.findings.error)
+    return not our_array_uuid(disk) and bool(alone or why_not_blank(disk) or disk.findings.error)
 
 
 def _tend_mounted(work: Work, array: BlockDevice, members: Sequence[Ssd]) -> None:

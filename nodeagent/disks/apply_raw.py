@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
@@ -19,6 +20,16 @@ from nodeagent.disks.scan import Ssd
 from nodeagent.disks.work import Run, Work
 
 log = structlog.get_logger()
+
+
+def linked_uuids(ssds: Sequence[Ssd]) -> dict[str, str]:
+    """A link of ours shows that a disk is raw, even if the ledger was lost."""
+    links = {number_at(link): link.name for link in our_links()}
+    names = {ssd.identity: links[ssd.block.number] for ssd in ssds if ssd.block.number in links}
+    return {
+        identity: found[0] if (found := re.search("[0-9a-f-]{36}$", name)) else str(uuid4())
+        for identity, name in names.items()
+    }
 
 
 def notice_lost_data(volumes: Sequence[Volume], run: Run) -> None:
@@ -58,9 +69,9 @@ def set_up_raw(work: Work, volume: Volume) -> str:
     def reserve() -> None:
         run.ledger.update(ssd.identity, raw_uuid=new_uuid, raw_held_data=False, format_intent=None)
 
-    if known_uuid and volume.by_uuid_folder:
+    if known_uuid:
         seen_with_data = not disk.findings.error and not is_empty(disk.findings)
-        held_data = disk.record.raw_held_data or seen_with_data
+        held_data = disk.record.raw_held_data or bool(volume.by_uuid_folder and seen_with_data)
         run.ledger.update(ssd.identity, raw_uuid=known_uuid, raw_held_data=held_data)
     work.refuse(plan.refusals)
     work.take(plan.steps, {Step.RESERVE: reserve, Step.LINK: lambda: _link(Path(link), ssd)})

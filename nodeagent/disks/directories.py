@@ -22,8 +22,8 @@ from nodeagent.disks.deadline import flock_within, within
 from nodeagent.disks.layout import EPHEMERAL_TARGET, mount_root
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.plan import Step
-from nodeagent.disks.report import MISHAPS, PathResult, outcome_of, reason_for
-from nodeagent.disks.users import binds_of_folder, processes_using_folder
+from nodeagent.disks.report import MISHAPS, Outcome, PathResult, outcome_of, reason_for
+from nodeagent.disks.users import mounts_using_folder, processes_using_folder
 from nodeagent.disks.work import Run
 from nodeagent.errors import SettingsError
 from nodeagent.reason import Reason
@@ -42,9 +42,9 @@ class Directory(Struct, frozen=True):
     """Where its contents live, from the top of the SSD's filesystem."""
 
     @property
-    def marker(self) -> str:
-        """A file in the private folder, there from when the copy is made until it is in use."""
-        return f"unbound-{Path(self.copy).name}"
+    def stamp(self) -> str:
+        """A file in the private folder, as old as the copy."""
+        return f"copied-{Path(self.copy).name}"
 
 
 def directories_to_bind(settings: DiskSettings) -> list[Directory]:
@@ -73,18 +73,19 @@ def check_directories(settings: Settings) -> None:
                 raise SettingsError(f"disks.bind cannot move {path}, as it overlaps {other}")
 
 
-def bind_directory(directory: Directory, storage: str | None, run: Run) -> PathResult:
-    """`storage` is the mount point of the filesystem that takes it, if that came up."""
-    steps: list[Step] = []
+def without_storage(directory: Directory) -> PathResult:
+    reason = Reason(Code.NO_STORAGE, "the SSD that it belongs on is not mounted")
+    return PathResult(directory.path, Outcome.REFUSED, (reason,))
+
+
+def bind_directory(directory: Directory, storage: str, run: Run) -> PathResult:
+    """`storage` is the mount point of the filesystem that takes it."""
     reasons: tuple[Reason, ...] = ()
     try:
-        if storage is None:
-            raise RefusalError(Code.NO_STORAGE, "the SSD that it belongs on is not mounted")
-        steps += _plan(directory, storage, read_mounts())
-        if not run.dry_run and (steps or _is_marked(directory, storage)):
-            deadline = (
-                run.settings.command_timeout + (Step.COPY in steps) * run.settings.copy_timeout
-            )
+        steps = _plan(directory, storage, run.settings.copy_timeout)
+        if steps and not run.dry_run:
+            copying = run.settings.copy_timeout if Step.COPY in steps else 0
+            deadline = run.settings.command_timeout + copying
             within(deadline, partial(_carry_out, steps, directory, storage, run))
     except MISHAPS as error:
         steps, reasons = [], (reason_for(error),)
@@ -92,8 +93,8 @@ def bind_directory(directory: Directory, storage: str | None, run: Run) -> PathR
     return PathResult(directory.path, outcome_of(steps, reasons), reasons, tuple(steps))
 
 
-def _plan(directory: Directory, storage: str, table: MountTable) -> list[Step]:
-    path = Path(directory.path)
+def _plan(directory: Directory, storage: str, timeout: float) -> list[Step]:
+    path, table = Path(directory.path), read_mounts()
     ssd, mount = table.at(storage), table.at(path)
     if ssd and mount and (mount.number, mount.root) == (ssd.number, f"/{directory.copy}"):
         return []
@@ -103,13 +104,34 @@ def _plan(directory: Directory, storage: str, table: MountTable) -> list[Step]:
     if path.is_symlink() or (path.exists() and not path.is_dir()):
         raise RefusalError(Code.TARGET_OCCUPIED, "it is not a directory")
     _refuse_if_used(directory, table)
-    # The original may have changed since a copy that was never bound.
-    current = os.path.lexists(Path(storage, directory.copy)) and not _is_marked(directory, storage)
-    return [Step.BIND] if current else [Step.COPY, Step.BIND]
+    copied = os.path.lexists(Path(storage, directory.copy))
+    usable = copied and not _is_outdated(directory, storage, timeout)
+    return [Step.BIND] if usable else [Step.COPY, Step.BIND]
 
 
-def _is_marked(directory: Directory, storage: str) -> bool:
-    return os.path.lexists(Path(storage, PRIVATE_FOLDER, directory.marker))
+def _is_outdated(directory: Directory, storage: str, timeout: float) -> bool:
+    """Services write to the original whenever the copy is not bound, as in a boot without it."""
+    if not os.path.lexists(Path(storage, PRIVATE_FOLDER, directory.stamp)):
+        return False
+    with _opened(Path(storage, PRIVATE_FOLDER), owners={0}, private=True) as private:
+
+        def change_in(folder: str) -> str:
+            stamp = f"{_through(private)}/{directory.stamp}"
+            # The copy's own top was renamed after the stamp, so there only its contents count.
+            newer = ["(", "-newer", stamp, "-o", "!", "-samefile", folder, "-cnewer", stamp, ")"]
+            argv = ["find", folder, "-xdev", *newer, "-print", "-quit"]
+            return command.run(argv, timeout=timeout, pass_fds=[private]).stdout.strip()
+
+        if not Path(directory.path).exists() or not (changed := change_in(directory.path)):
+            return False
+        if not change_in(f"{storage}/{directory.copy}"):
+            return True
+    log.warning(
+        f"both {directory.path} and its copy on the SSD have changed; using the copy",
+        hidden=changed,
+        hint="The original is kept, and shows again after `nodeagent unmount-ssds`.",
+    )
+    return False
 
 
 def _carry_out(steps: list[Step], directory: Directory, storage: str, run: Run) -> None:
@@ -122,15 +144,11 @@ def _carry_out(steps: list[Step], directory: Directory, storage: str, run: Run) 
         if Step.COPY in steps:
             run.progress(directory.path, Step.COPY)
             _copy(directory, copy, private, run.settings.copy_timeout)
-        if Step.BIND in steps:
-            # In the private folder only root can have put it. Elsewhere its owner must fit.
-            owners = None if folder else {0, Path(directory.path).stat().st_uid}
-            with _opened(copy, owners=owners) as source:
-                argv = ["mount", "--no-canonicalize", "--bind", str(_through(source))]
-                timeout = run.settings.command_timeout
-                command.run([*argv, directory.path], timeout=timeout, pass_fds=[source])
-        (_through(private) / directory.marker).unlink(missing_ok=True)
-        os.fsync(private)
+        # In the private folder only root can have put it. Elsewhere its owner must fit.
+        owners = None if folder else {0, Path(directory.path).stat().st_uid}
+        with _opened(copy, owners=owners) as source:
+            argv = ["mount", "--no-canonicalize", "--bind", str(_through(source)), directory.path]
+            command.run(argv, timeout=run.settings.command_timeout, pass_fds=[source])
 
 
 def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> None:
@@ -147,12 +165,11 @@ def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> Non
         command.run([*argv, unfinished], timeout=timeout, pass_fds=[private])
         command.run(["sync", "--file-system", unfinished], timeout=timeout, pass_fds=[private])
         _refuse_if_used(directory, read_mounts())
-        (_through(private) / directory.marker).touch()
-        os.fsync(private)
         if os.path.lexists(copy):
-            # Kept, because a run killed just after the bind leaves the same signs.
             aside = copy.rename(_through(private) / f"{copy.name}.{time.time_ns()}")
-            log.warning("set an unused copy aside", path=directory.path, name=aside.name)
+            log.warning("set an outdated copy aside", path=directory.path, name=aside.name)
+        (_through(private) / directory.stamp).touch()
+        os.fsync(private)
         unfinished.rename(copy)
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)
@@ -160,7 +177,8 @@ def _copy(directory: Directory, copy: Path, private: int, timeout: float) -> Non
 
 
 def _refuse_if_used(directory: Directory, table: MountTable) -> None:
-    if users := processes_using_folder(directory.path) or binds_of_folder(directory.path, table):
+    path = directory.path
+    if users := processes_using_folder(path, table) or mounts_using_folder(path, table):
         raise RefusalError(Code.IN_USE, f"it is in use by {users}")
 
 

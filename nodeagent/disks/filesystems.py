@@ -18,6 +18,8 @@ EXT4_OPTIONS = (
 )
 XFS_OPTIONS = ("-q", "-f", "-K")
 
+# From 8 up it could not do its work, as when the filesystem is newer than it.
+E2FSCK_VERDICTS = range(8)
 E2FSCK_SOUND = range(4)
 XFS_DIRTY_LOG = "valuable metadata changes in a log"
 
@@ -32,7 +34,7 @@ def make(node: str, uuid: str, handle: Handle) -> None:
 def check(node: str, fs_type: str, handle: Handle) -> None:
     """Mend what is safe to mend with nobody watching, and refuse a filesystem that needs more."""
     if fs_type == "ext4":
-        result = handle.run(["e2fsck", "-p", node], accept=ANY_STATUS)
+        result = handle.run(["e2fsck", "-p", node], accept=E2FSCK_VERDICTS)
         sound = result.returncode in E2FSCK_SOUND
     else:
         # Without -n, xfs_repair throws away what it cannot understand.

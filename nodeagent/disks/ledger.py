@@ -14,6 +14,10 @@ from nodeagent.disks.deadline import flock_within
 from nodeagent.errors import UnavailableError
 
 FORMAT_VERSION = 1
+IF_DAMAGED = (
+    "Restore it. It is all that marks a raw disk as someone's across boots, "
+    "so before you move it away, make sure that disks.block or disks.spec covers each raw disk."
+)
 
 # A UUID goes into paths and commands.
 Uuid = Annotated[str, Meta(pattern=r"^[0-9a-fA-F-]{36}$")]
@@ -49,7 +53,7 @@ class Ledger:
     def __init__(self, state_dir: str, *, durable: bool = False) -> None:
         self._durable = durable
         self._path = Path(state_dir, "disks.json")
-        stored = state.load(self._path, _File, format_version=FORMAT_VERSION)
+        stored = state.load(self._path, _File, format_version=FORMAT_VERSION, remedy=IF_DAMAGED)
         self._saved = self._records = stored.disks if stored else {}
         self._changing = threading.Lock()
         self._saving = threading.Lock()

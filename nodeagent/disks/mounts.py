@@ -20,6 +20,10 @@ class Mount(Struct, frozen=True):
     source: str
     read_only: bool
     """Whether the filesystem is, whatever our own sandbox makes of this mount."""
+    follows_host: bool
+    """Whether it has peers, so that an unmount in one namespace reaches the others."""
+    layers: tuple[str, ...]
+    """The folders that an overlay is made of."""
 
     def is_covered(self) -> bool:
         """Whether something has been mounted over a folder above it."""
@@ -39,12 +43,19 @@ class MountTable(Struct, frozen=True):
     def of(self, *numbers: int) -> list[Mount]:
         return [mount for mount in self.mounts if mount.number in numbers]
 
+    def locate(self, path: Path) -> tuple[int, Path] | None:
+        """A path's device and its place in that filesystem, which are alike in all namespaces."""
+        for folder in (path, *path.parents):
+            if mount := self.at(folder):
+                return mount.number, Path(mount.root, path.relative_to(folder))
+        return None
+
     def under(self, folder: str | Path) -> list[Mount]:
         return [mount for mount in self.mounts if f"{mount.target}/".startswith(f"{folder}/")]
 
 
 def read_mounts(pid: int | str = "self") -> MountTable:
-    lines = os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()).removesuffix("\n").split("\n")
+    lines = os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()).split("\n")[:-1]
     return MountTable(tuple(map(_parse, lines)))
 
 
@@ -57,8 +68,9 @@ def in_private_namespace() -> bool:
 
 def _parse(line: str) -> Mount:
     mount, filesystem = line.split(" - ", 1)
-    _, _, number, root, target, *_ = mount.split(" ")
+    _, _, number, root, target, _, *peers = mount.split(" ")
     fs_type, source, options = filesystem.split(" ", 2)
+    layers = re.findall(r"(?:lower|upper|work)dir\+?=([^,]+)", options)
     return Mount(
         number=os.makedev(*map(int, number.split(":"))),
         root=_unescape(root),
@@ -66,6 +78,8 @@ def _parse(line: str) -> Mount:
         fs_type=fs_type,
         source=_unescape(source),
         read_only=not STOPPED_OPTIONS.isdisjoint(options.split(",")),
+        follows_host=any(tag.startswith(("shared:", "master:")) for tag in peers),
+        layers=tuple(_unescape(path) for layer in layers for path in layer.split(":")),
     )
 
 

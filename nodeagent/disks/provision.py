@@ -9,9 +9,9 @@ from pathlib import Path
 from nodeagent.disks import layout, mount_points, preflight
 from nodeagent.disks.apply_array import set_up_array
 from nodeagent.disks.apply_filesystem import set_up_filesystem
-from nodeagent.disks.apply_raw import notice_lost_data, set_up_raw
+from nodeagent.disks.apply_raw import linked_uuids, notice_lost_data, set_up_raw
 from nodeagent.disks.codes import Code
-from nodeagent.disks.directories import bind_directory, directories_to_bind
+from nodeagent.disks.directories import bind_directory, directories_to_bind, without_storage
 from nodeagent.disks.handle import open_handle
 from nodeagent.disks.layout import Role, Volume
 from nodeagent.disks.ledger import Ledger
@@ -36,7 +36,8 @@ def mount_ssds(
     shortfall = preflight.shortfall(scan, disks)
     volumes = layout.lay_out(scan.ssds, disks)
     if shortfall or not volumes:
-        report = Report(missing=scan.missing, shortfall=shortfall, dry_run=dry_run)
+        stranded = map(without_storage, directories_to_bind(disks) if scan.missing else ())
+        report = Report((), tuple(stranded), scan.missing, shortfall, dry_run)
         if not dry_run and os.geteuid() == 0:
             if scan.remembered:
                 with Ledger.locked(settings.node.state_dir, disks.command_timeout):
@@ -53,7 +54,7 @@ def mount_ssds(
     ) as ledger:
         if ledger.indices != scan.remembered:  # Another run got here first.
             scan = scan_disks(settings)
-        uuids = script_uuids(scan.ssds)
+        uuids = script_uuids(scan.ssds) | linked_uuids(scan.ssds)
         run = Run(disks, ledger, uuids, dry_run, progress or (lambda *_: None))
         return _set_up_all(scan, run)
 
@@ -67,7 +68,10 @@ def _set_up_all(scan: DiskScan, run: Run) -> Report:
         results = pool.map(lambda volume: _set_up(volume, run, table), volumes)
         disks = tuple(disk for result in results for disk in result)
     storage = _storage_for_directories(disks, run.settings)
-    directories = [bind_directory(path, storage, run) for path in directories_to_bind(run.settings)]
+    directories = [
+        bind_directory(path, storage, run) if storage else without_storage(path)
+        for path in directories_to_bind(run.settings)
+    ]
     report = Report(disks, tuple(directories), scan.missing, dry_run=run.dry_run)
     if not run.dry_run:
         _secure_mount_points(report, run.settings)

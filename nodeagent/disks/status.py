@@ -81,10 +81,16 @@ def record_placements(report: Report) -> None:
         for disk in before.disks
         if report.shortfall or disk.index in report.missing
     }
+    table = read_mounts()
+    working = {disk.index: disk for disk in before.disks if _state_of(disk, table) == "ready"}
     for disk in report.disks:
-        disks[disk.index] = _Placement(
-            disk.index, disk.role, disk.target, disk.path, disk.size_bytes, disk.reasons
-        )
+        earlier = working.get(disk.index)
+        if disk.reasons and earlier and earlier.target != disk.target:
+            disks[disk.index] = earlier  # Asking for another layout broke nothing.
+        else:
+            disks[disk.index] = _Placement(
+                disk.index, disk.role, disk.target, disk.path, disk.size_bytes, disk.reasons
+            )
     reasons = [report.shortfall] if report.shortfall else []
     reasons += [
         Reason("directory_refused", f"{directory.path}: {directory.reasons[0].message}")

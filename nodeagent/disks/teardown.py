@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+import structlog
+
 from nodeagent.command import CommandError
 from nodeagent.disks import layout, mount_points, raid
 from nodeagent.disks.devices import number_at
@@ -19,9 +21,11 @@ from nodeagent.disks.preflight import require_root
 from nodeagent.disks.probe import is_our_member, opens_exclusively
 from nodeagent.disks.report import MISHAPS, Outcome, PathResult, outcome_of, reason_for
 from nodeagent.disks.scan import Ssd, scan_disks
-from nodeagent.disks.users import processes_using_folder
+from nodeagent.disks.users import processes_using_folder, processes_with_own_mount
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import DiskSettings
+
+log = structlog.get_logger()
 
 
 def unmount_ssds(settings: Settings) -> list[PathResult]:
@@ -43,6 +47,9 @@ def unmount_ssds(settings: Settings) -> list[PathResult]:
             for path in layout.our_mount_points(disks):
                 if not table.at(path):
                     mount_points.remove_if_empty(path)
+        elif not any(result.reasons for result in results):
+            users = processes_with_own_mount([device.number for device in formatted])
+            log.warning("a disk is mounted elsewhere, so the mount points stay", by=users or None)
     return results
 
 
@@ -112,6 +119,6 @@ def _unmount(mount: Mount, handle: Handle) -> None:
     try:
         handle.run(["umount", "--no-canonicalize", mount.target])
     except CommandError as error:
-        if processes := processes_using_folder(mount.target):
+        if processes := processes_using_folder(mount.target, read_mounts()):
             raise CommandError(f"it is busy: held by {processes}") from error
         raise

@@ -4,13 +4,14 @@ import contextlib
 import os
 import stat
 import threading
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import psutil
 
 from nodeagent.disks.devices import number_at
-from nodeagent.disks.mounts import MountTable, read_mounts
+from nodeagent.disks.mounts import Mount, MountTable, read_mounts
 
 MOST_NAMED = 5
 
@@ -38,37 +39,55 @@ class OpenDevices:
         return uses + ([f"open in {names}"] if (names := _names(pids)) else [])
 
 
-def processes_using_folder(folder: str) -> str:
+def processes_using_folder(folder: str, table: MountTable) -> str:
     """A list for a message, such as "etcd (pid 412), bash (pid 977)". Empty if there is none."""
+    place = table.locate(Path(folder))
     return _names(
         pid
-        for pid in _other_pids()
-        if any(path.is_relative_to(folder) for _, path in _references(pid, "fd", "map_files"))
+        for seen, pids in _namespaces()
+        for pid in pids
+        for path in {path for _, path in _references(pid, "fd", "map_files")}
+        if path.is_absolute() and _is_within(seen.locate(path), place)
     )
 
 
-def binds_of_folder(folder: str, table: MountTable) -> str:
-    """Where else a folder, or a part of it, shows: here, or in a container under any path."""
-    above = (table.at(path) for path in (Path(folder), *Path(folder).parents))
-    home = next(filter(None, above), None)
-    if not home:  # A chroot need not have a mount at its top.
-        return ""
-    root = Path(home.root, Path(folder).relative_to(home.target))
+def mounts_using_folder(folder: str, table: MountTable) -> str:
+    """A bind of a folder or an overlay on it, here or in a container. Empty if there is none."""
+    place = table.locate(Path(folder))
 
-    def targets(seen: MountTable) -> list[str]:
-        return [it.target for it in seen.of(home.number) if Path(it.root).is_relative_to(root)]
+    def uses(mount: Mount) -> bool:
+        layered = any(Path(layer).is_relative_to(folder) for layer in mount.layers)
+        return layered or _is_within((mount.number, Path(mount.root)), place)
 
-    if here := targets(table):
-        return f"a bind mount at {here[0]}"
-    one_pid_each = {}
-    for pid in reversed(_other_pids()):
+    if here := next(filter(uses, table.mounts), None):
+        return f"the mount at {here.target}"
+    return _names(pids[0] for seen, pids in _namespaces() if any(map(uses, seen.mounts)))
+
+
+def processes_with_own_mount(numbers: Collection[int]) -> str:
+    """Those in other namespaces that would keep these devices mounted if we unmounted them."""
+    own = Path("/proc/self/ns/mnt").readlink()
+    return _names(
+        pids[0]
+        for seen, pids in _namespaces(but=own)
+        if not all(mount.follows_host for mount in seen.of(*numbers))
+    )
+
+
+def _is_within(inner: tuple[int, Path] | None, outer: tuple[int, Path] | None) -> bool:
+    return bool(inner and outer and inner[0] == outer[0] and inner[1].is_relative_to(outer[1]))
+
+
+def _namespaces(but: Path | None = None) -> Iterator[tuple[MountTable, list[int]]]:
+    """Each mount namespace's table, and the processes in it."""
+    members = defaultdict(list)
+    for pid in _other_pids():
         with contextlib.suppress(OSError):
-            one_pid_each[Path(f"/proc/{pid}/ns/mnt").readlink()] = pid
-    pids = []
-    for pid in one_pid_each.values():
+            members[Path(f"/proc/{pid}/ns/mnt").readlink()].append(pid)
+    for namespace, pids in members.items():
         with contextlib.suppress(OSError):
-            pids += [pid] if targets(read_mounts(pid)) else []
-    return _names(pids)
+            if namespace != but:
+                yield read_mounts(pids[0]), pids
 
 
 def _other_pids() -> list[int]:

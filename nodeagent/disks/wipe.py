@@ -15,7 +15,7 @@ from nodeagent.disks.probe import is_our_member, uses_of
 from nodeagent.disks.report import PathResult
 from nodeagent.disks.scan import Ssd, scan_disks
 from nodeagent.disks.teardown import attempt, is_our_mount, take_down
-from nodeagent.disks.users import OpenDevices
+from nodeagent.disks.users import OpenDevices, processes_with_own_mount
 from nodeagent.errors import RefusedError, UsageError
 from nodeagent.settings import Settings
 
@@ -76,6 +76,8 @@ def _uses_by_others(ssd: Ssd, handle: Handle) -> list[str]:
     device, table, opened = ssd.block, read_mounts(), OpenDevices()
     if uses := opened.uses(device.number, readers_too=True):
         return uses
+    if users := processes_with_own_mount(device.numbers_above()):
+        return [f"mounted in the namespace of {users}"]
     if mounts := table.of(*device.numbers_above()):
         return [f"mounted at {it.target}" for it in mounts if not is_our_mount(it, handle.settings)]
     if is_our_member(device, handle):

@@ -29,17 +29,17 @@ class Run:
 
     settings: DiskSettings
     ledger: Ledger
-    script_uuids: Mapping[str, str]
+    raw_uuids: Mapping[str, str]
+    """Disks that a link, or the Kubernetes script's map, shows to be raw."""
     dry_run: bool
     progress: Progress
     opened: OpenDevices = field(default_factory=OpenDevices)
 
     def record(self, identity: str) -> Record:
-        """The ledger's record, where a line in the Kubernetes script's map counts as our own."""
         record = self.ledger[identity]
         if record.raw_uuid or record.wiped:
             return record
-        return structs.replace(record, raw_uuid=self.script_uuids.get(identity))
+        return structs.replace(record, raw_uuid=self.raw_uuids.get(identity))
 
 
 @dataclass

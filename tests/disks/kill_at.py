@@ -10,7 +10,15 @@ import sys
 
 from nodeagent.cli.main import main
 
-CHANGES = {"os.chmod", "os.chown", "os.mkdir", "os.rename", "os.symlink", "subprocess.Popen"}
+CHANGES = {
+    "os.chmod",
+    "os.chown",
+    "os.mkdir",
+    "os.rename",
+    "os.utime",
+    "os.symlink",
+    "subprocess.Popen",
+}
 programs_only, _, moment = sys.argv.pop(1).rpartition(":")
 changes = itertools.count(1)
 sys.dont_write_bytecode = True

@@ -66,9 +66,45 @@ def test_a_directory_in_use_is_refused_by_naming_its_user(node):
     assert "in use by sleep (pid" in refusal(node, status=65)["message"]
 
 
-def test_a_directory_that_a_container_has_under_another_path_is_refused(node):
-    hold(node, f"mount -m --bind '{APP}' /run/data", "unshare", "--mount")
+@pytest.mark.parametrize(
+    "container",
+    [
+        f"mount -m --bind '{APP}' /run/data",
+        "mount -m --bind /var/lib /run/host; exec 3<'/run/host/my app/file'",
+        f"mount -m -t overlay -o 'lowerdir={APP}:/usr/share' overlay /run/rootfs",
+    ],
+)
+def test_a_directory_that_a_container_uses_under_another_path_is_refused(node, container):
+    hold(node, container, "unshare", "--mount")
     assert "in use by sleep (pid" in refusal(node, status=65)["message"]
+
+
+def test_a_containers_own_directory_of_the_same_name_is_no_obstacle(node):
+    hold(node, f"mount -t tmpfs theirs '{APP}'; exec 3>'{APP}/file'", "unshare", "--mount")
+    assert node.json("mount-ssds")["directories"][0]["outcome"] == "bound"
+
+
+def test_a_copy_that_was_used_after_a_kill_is_kept(node):
+    env = wrap(node, "mount", 'real "$@"; [[ $* != *--bind* ]] || kill -KILL $PPID')
+    node.nodeagent("mount-ssds", env=env, status=-signal.SIGKILL)
+    node.write(f"{APP}/file", "weeks of work")
+    node.reboot()
+    assert node.nodeagent("mount-ssds").stderr == ""
+    assert node.path(f"{APP}/file").read_text() == "weeks of work"
+
+
+def test_what_was_written_in_a_boot_without_the_disks_is_not_covered_silently(node):
+    node.shell(f"nodeagent mount-ssds; echo on the ssd >'{APP}/file'")
+    images = [(disk.links[0], disk.image) for disk in node.disks]
+    for disk in list(node.disks):
+        node.remove_disk(disk)
+    node.reboot()
+    assert refusal(node, status=65)["code"] == "no_storage"
+    node.write(f"{APP}/file", "on the root disk")
+    for link, image in images:
+        node.add_disk(link, image=image)
+    assert f"both {APP} and its copy" in node.nodeagent("mount-ssds").stderr
+    assert node.path(f"{APP}/file").read_text() == "on the ssd\n"
 
 
 def test_a_copy_that_was_never_bound_does_not_hide_what_was_written_since(node):

@@ -122,6 +122,14 @@ def test_a_raw_disk_is_relinked_and_never_formatted_even_if_it_looks_blank(sandb
     assert sandbox.shell("realpath /dev/disk/nodeagent/ssd1").strip() == disks[1].device
 
 
+def test_a_raw_link_protects_its_disk_when_the_ledger_is_lost(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.shell(f"nodeagent mount-ssds --block 1; rm {LEDGER}")
+    for _ in range(2):
+        assert codes(sandbox.json("mount-ssds", status=65), 0) == ["reserved_raw"]
+        sandbox.reboot()
+
+
 def test_a_filesystem_disk_does_not_become_raw(sandbox):
     sandbox.add_google_ssds(1)
     sandbox.shell("nodeagent mount-ssds; nodeagent unmount-ssds")

@@ -169,6 +169,14 @@ def test_damage_that_the_check_cannot_mend_is_refused_not_reformatted(sandbox, f
     sandbox.run("grep", "-qa", "irreplaceable", disk.device)
 
 
+def test_a_checker_that_is_too_old_is_quoted_and_the_filesystem_not_called_damaged(sandbox):
+    (disk,) = sandbox.add_google_ssds(1)
+    sandbox.shell(f"mkfs.ext4 -q {disk.device}; debugfs -wR 'feature FEATURE_C30' {disk.device}")
+    (reason,) = sandbox.json("mount-ssds", status=1)["disks"][0]["reasons"]
+    assert reason["code"] == "command_failed"
+    assert "newer version of e2fsck" in reason["message"]
+
+
 def test_a_hung_mkfs_is_given_up_on_and_holds_up_no_other_disk(sandbox):
     hung, _ = sandbox.add_google_ssds(2)
     sandbox.configure("[disks]\ncommand_timeout = 5")

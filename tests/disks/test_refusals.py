@@ -184,6 +184,14 @@ def test_raid_of_one_disk_uses_it_bare(sandbox):
     assert (outcomes(report)[1], codes(report, 2)) == ("mounted", ["not_in_array"])
 
 
+def test_a_lone_disk_that_was_refused_is_not_remembered_as_the_array(sandbox):
+    (disk,) = sandbox.add_google_ssds(1, size=SIZE)
+    sandbox.run("mkswap", disk.device)
+    sandbox.nodeagent("mount-ssds", "--raid0", status=65)
+    sandbox.add_disk("google-local-ssd-1", size=SIZE)
+    assert codes(sandbox.json("mount-ssds", "--raid0", status=65), 1) == ["array_blocked"]
+
+
 def test_a_disk_that_someone_has_locked_is_waited_for_and_then_left(sandbox):
     locked, _ = sandbox.add_google_ssds(2, size=SIZE)
     before = digest(locked)

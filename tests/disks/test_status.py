@@ -31,6 +31,14 @@ def test_each_way_of_going_wrong_shows(sandbox):
     assert len(found["reasons"]) == 5
 
 
+def test_a_refused_change_of_layout_leaves_a_working_disk_ready(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.nodeagent("mount-ssds")
+    before = status(sandbox)
+    sandbox.nodeagent("mount-ssds", "--block", 1, status=65)
+    assert status(sandbox) == before
+
+
 def test_too_few_disks_is_a_reason_until_they_have_come(sandbox):
     reasons = sandbox.json("mount-ssds", "--spec", "1,scsi,fs", status=75)["reasons"]
     assert [reason["code"] for reason in reasons] == ["too_few_disks"]

@@ -48,6 +48,23 @@ def test_a_run_in_another_namespace_leaves_the_hosts_mounts(sandbox):
     assert mounts(sandbox) == before
 
 
+def test_a_wipe_leaves_our_mount_in_place_if_a_container_has_one_of_its_own(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.nodeagent("mount-ssds")
+    hold(sandbox, ":", "unshare", "--mount")
+    assert "namespace of sleep" in sandbox.nodeagent("wipe-ssds", 0, "--yes", status=65).stderr
+    assert len(mounts(sandbox)) == 1
+    assert "sleep (pid" in sandbox.nodeagent("unmount-ssds").stderr
+
+
+def test_a_service_whose_namespace_follows_the_hosts_does_not_stop_a_wipe(sandbox):
+    sandbox.add_google_ssds(1)
+    sandbox.shell("mount --make-rshared /mnt; nodeagent mount-ssds")
+    hold(sandbox, ":", "unshare", "--mount", "--propagation=slave")
+    sandbox.nodeagent("wipe-ssds", 0, "--yes")
+    assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
+
+
 def test_wiping_makes_the_named_disks_blank_and_spares_the_rest(sandbox):
     disks = sandbox.add_google_ssds(4)
     sandbox.shell(f"echo label: gpt | sfdisk -q --no-reread --no-tell-kernel {disks[3].device}")
