@@ -2,9 +2,11 @@
 
 import difflib
 import os
+import re
 import tomllib
 import types
 from collections.abc import Iterator, Mapping
+from errno import EACCES
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
@@ -27,8 +29,16 @@ KUBERNETES_SCRIPT_VARIABLES = {
     "CONTAINER_RUNTIME_NAME": "disks.container_runtime",
 }
 
-FLAG = "command line"
+FLAG = "an argument"
 DEFAULT = "default"
+KINDS = {
+    "array": "a list",
+    "bool": "true or false",
+    "float": "a number",
+    "int": "a whole number",
+    "object": "a table",
+    "str": "text",
+}
 BOOLEAN_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 SECTIONS = {section.name: section.type for section in msgspec.structs.fields(Settings)}
@@ -91,7 +101,8 @@ def _read_file(path: Path) -> Iterator[Assignment]:
             raise SettingsError(f"{path} is larger than the limit of 1 MiB")
         document = tomllib.loads(text)
     except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}") from error
+        hint = "Settings hold no secrets, so all may read them." if error.errno == EACCES else None
+        raise SettingsError(f"cannot read {path}: {error.strerror}", hint=hint) from error
     except UnicodeDecodeError as error:
         raise SettingsError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
@@ -113,7 +124,10 @@ def _read_environment(environ: Mapping[str, str]) -> Iterator[Assignment]:
     for name in environ:
         ours = name.startswith(VARIABLE_PREFIX) and not name.startswith(RUN_VARIABLE_PREFIX)
         if ours and name not in keys:
-            raise SettingsError(f"{name} names no setting", hint=_suggest(name, list(keys)))
+            hint = _suggest(name, list(keys))
+            if name.startswith(f"{VARIABLE_PREFIX}CONFIG"):
+                hint = "Name a settings file with --config."
+            raise SettingsError(f"{name} names no setting", hint=hint)
     for name, key in keys.items():
         if environ.get(name, "").strip():
             yield Assignment(key, environ[name], name)
@@ -126,7 +140,7 @@ def _checked_value(assignment: Assignment) -> object:
     try:
         return _convert(value, SETTING_TYPES[key])
     except ValueError as error:
-        problem = str(error).replace("`", "").replace("$", key)
+        problem = str(error).replace("$", key)
         raise assignment.error(f"{key} cannot be {value!r:.200}: {problem}") from error
 
 
@@ -138,11 +152,16 @@ def _convert(value: object, annotation: Any) -> object:
     try:
         value = msgspec.convert(_as_meant(value, kind), annotation, strict=False)
     except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from error
+        raise ValueError(_in_plain_words(str(error))) from error
     for note in notes:
         if isinstance(note, Clean):
             value = note.function(value)
     return value
+
+
+def _in_plain_words(complaint: str) -> str:
+    plain = re.sub(r"`(\w+)`", lambda kind: KINDS.get(kind[1], kind[1]), complaint)
+    return plain.replace("`", "").replace("Expected", "it must be").replace(", got", ", not")
 
 
 def _as_meant(value: object, kind: Any) -> object:

@@ -10,7 +10,7 @@ groups:
           summary: "nodeagent on {{ $labels.instance }} does not answer"
 
       - alert: NodeAgentNotReady
-        expr: nodeagent_not_ready_reasons{code!="drained"} > 0
+        expr: nodeagent_not_ready_reasons{code!~"drained|spare"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:

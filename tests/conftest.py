@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Guests take longest, so they start first and the other tests fill in beside them."""
+    items.sort(key=lambda item: not item.get_closest_marker("guest"))
+
+
 @pytest.fixture
 def sandbox(tmp_path):
     with Sandbox(tmp_path / "sandbox") as node:

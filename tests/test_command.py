@@ -1,8 +1,11 @@
+import contextlib
+
 import psutil
 import pytest
 
 from nodeagent import command
 from nodeagent.errors import NodeAgentError
+from tests.support.network import eventually
 
 
 def test_arguments_stay_text_and_output_is_in_the_c_locale():
@@ -21,7 +24,8 @@ def test_a_program_past_its_deadline_is_killed_with_its_children():
     with pytest.raises(command.CommandTimeoutError) as caught:
         command.run(["sh", "-c", "sleep 600 & echo $!; wait"], timeout=2)
     child = int(caught.value.stdout)
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    with contextlib.suppress(psutil.NoSuchProcess):
+        eventually(lambda: psutil.Process(child).status() == psutil.STATUS_ZOMBIE)
 
 
 def test_every_missing_program_is_named():

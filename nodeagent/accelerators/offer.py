@@ -172,7 +172,9 @@ def _count_reasons(
         if len(chosen) < settings.expect:
             message = f"{len(chosen)} of {settings.expect} expected accelerators are advertised"
             yield Reason("too_few_accelerators", message + causes)
-    elif not chosen and any(each.health == "unhealthy" for each in unusable):
+    elif len(unusable) == len(inventory.accelerators) and any(
+        each.health == "unhealthy" for each in unusable
+    ):
         yield Reason("no_usable_accelerator", "no accelerator is usable" + causes)
 
 

@@ -21,7 +21,7 @@ from nodeagent.agent.notify import Notifier
 from nodeagent.agent.publishers import Publishers
 from nodeagent.agent.readiness import seconds_to_ready
 from nodeagent.agent.worker import Worker
-from nodeagent.cluster.errors import ConflictError, NotMemberError
+from nodeagent.cluster.errors import ConflictError, JobFullError, NotMemberError
 from nodeagent.cluster.heartbeat import Heartbeat
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import Member
@@ -135,6 +135,8 @@ class Daemon:
             member = self._heartbeat.beat(self.knowledge.description.advertisement)
         except NotMemberError as error:
             self._loop.post(partial(self._on_task_lost, error))
+        except JobFullError as error:
+            self._loop.post(partial(self._on_spare, error))
         except NodeAgentError as error:
             passing = self._has_joined or isinstance(error, UnavailableError)
             if isinstance(error, ConflictError) or not passing:
@@ -173,13 +175,20 @@ class Daemon:
             if description.advertisement != known.advertisement:
                 self.beater.poke()
 
-    def _on_beat(self, member: Member | None, trouble: str | None = None) -> None:
-        self._learn(replace(self.knowledge, registered=member, trouble=trouble))
+    def _on_beat(
+        self, member: Member | None, trouble: str | None = None, *, spare: bool = False
+    ) -> None:
+        self._learn(replace(self.knowledge, registered=member, trouble=trouble, spare=spare))
         # Units ordered after this one wait for the first try at joining, but not for a registry.
         self._notifier.ready()
 
     def _on_beat_failed(self, error: NodeAgentError) -> None:
         self._on_beat(self.knowledge.registered, error.message)
+
+    def _on_spare(self, error: JobFullError) -> None:
+        if not self.knowledge.spare:
+            log.info("waiting as a spare", reason=error.message)
+        self._on_beat(None, error.message, spare=True)
 
     def _on_task_lost(self, error: NotMemberError) -> None:
         """Exiting would have systemd start a daemon that joins again, undoing `leave`."""

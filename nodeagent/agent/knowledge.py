@@ -20,6 +20,8 @@ class Knowledge(Struct, frozen=True):
     """The registry's last word on this node. None before it joins, and after it loses its task."""
     trouble: str | None = None
     """Why the last heartbeat failed, if it did."""
+    spare: bool = False
+    """It has no task because its job is full."""
     seconds_to_ready: float | None = None
 
     @property
@@ -33,7 +35,9 @@ class Knowledge(Struct, frozen=True):
     def reasons(self) -> tuple[Reason, ...]:
         if member := self.member:
             return member.reasons
-        absent = Reason("not_a_member", self.trouble or "it has not joined yet")
+        absent = Reason(
+            "spare" if self.spare else "not_a_member", self.trouble or "it has not joined yet"
+        )
         return absent, *self.description.advertisement.reasons
 
     @property

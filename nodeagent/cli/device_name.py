@@ -11,7 +11,7 @@ from nodeagent.cli.options import ConfigOption, JsonOption
 from nodeagent.errors import UsageError
 from nodeagent.tf.device_name import DeviceName, DeviceNameError
 
-HEADERS = ("Name", "Job", "Replica", "Task", "Type", "Id", "Canonical")
+HEADERS = ("Canonical name", "Job", "Replica", "Task", "Type", "Id")
 
 
 def device_name(
@@ -33,8 +33,10 @@ def device_name(
     results = [(text, _parse(text, local, full)) for text in texts]
     if as_json:
         output.print_json(names=[_entry(text, result) for text, result in results])
-    elif rows := [_row(text, name) for text, name in results if isinstance(name, DeviceName)]:
-        output.show(output.table(None, HEADERS, rows))
+    elif rows := [_row(name) for _, name in results if isinstance(name, DeviceName)]:
+        table = output.table(None, HEADERS, rows)
+        table.columns[0].no_wrap = True  # People copy these names.
+        output.show(table)
     errors = [result for _, result in results if isinstance(result, DeviceNameError)]
     for error in errors:
         output.print_error(error)
@@ -53,6 +55,8 @@ def _parse(text: str, local: bool, base: DeviceName | None) -> DeviceName | Devi
     try:
         name = DeviceName.parse(text, local=local or base is not None)
     except DeviceNameError as error:
+        if not local and isinstance(_parse(text, True, None), DeviceName):
+            error.hint = "That is a local name, which --local accepts."
         return error
     return name if base is None else name.canonicalize(base)
 
@@ -68,5 +72,5 @@ def _entry(text: str, result: DeviceName | DeviceNameError) -> dict[str, object]
     }
 
 
-def _row(text: str, name: DeviceName) -> tuple[object, ...]:
-    return (text, *("*" if field is None else field for field in structs.astuple(name)), name)
+def _row(name: DeviceName) -> tuple[object, ...]:
+    return name, *("*" if field is None else field for field in structs.astuple(name))

@@ -1,6 +1,7 @@
 """`nodeagent env` and `nodeagent exec`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +13,7 @@ from nodeagent.cli.wait import TimeoutOption, wait_with_progress
 from nodeagent.cluster.connect import open_registry
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.wait import parse_counts
+from nodeagent.errors import UsageError
 from nodeagent.publish import handover
 from nodeagent.publish.environment import job_environment, shell_script, systemd_file
 from nodeagent.publish.frameworks import Launch
@@ -74,6 +76,9 @@ def exec(
     config: options.ConfigOption = None,
 ) -> None:
     """Become COMMAND, in the environment that `env` prints."""
+    if wait and re.fullmatch(r"\w+=\d+", command[0]):
+        hint = f"Join the counts with commas: --wait {','.join([*wait, command[0]])}"
+        raise UsageError(f"{command[0]} is no command", hint=hint)
     flags = {"registry.wait_timeout": timeout, "frameworks.check_port": check_port}
     settings = options.load_settings(config, options.cluster_flags(node, cluster, registry) | flags)
     view, launch = _prepare(framework, settings, wait, config)

@@ -1,10 +1,12 @@
 """The entry point: picks the command, and turns expected failures into messages and exit codes."""
 
+import contextlib
 import gc
 import importlib
 import io
 import os
 import sys
+from pathlib import Path
 from typing import Annotated, NamedTuple, cast
 
 import typer
@@ -93,6 +95,7 @@ def _explain(error: OSError) -> NodeAgentError:
 
 def main() -> None:
     log.configure("info")
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app = build_app(next(iter(sys.argv[1:]), None))
@@ -101,4 +104,6 @@ def main() -> None:
     except (NodeAgentError, OSError) as caught:
         error = _explain(caught) if isinstance(caught, OSError) else caught
         output.print_error(error)
+        with contextlib.suppress(OSError):  # Or Python would complain again of a full disk.
+            sys.stdout.close()
         sys.exit(error.exit_code)

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
+from nodeagent.cluster.errors import NotMemberError
 from nodeagent.cluster.identity import node_name
 from nodeagent.cluster.record import BadRecord, Member
 from nodeagent.cluster.wait import why_not_ready
@@ -74,7 +75,8 @@ def evict(
     with open_registry(settings) as opened:
         removed = opened.remove(name, f"was evicted by {node_name(settings)}")
         if removed is None:
-            raise opened.not_member(name, opened.standing(name))
+            absent = opened.not_member(name, opened.standing(name))
+            raise NotMemberError(absent.message, hint="`nodeagent nodes` lists the members.")
     _show_removal(settings, name, removed, as_json)
 
 

@@ -13,7 +13,7 @@ from typer import Option
 
 from nodeagent.cli import options, output
 from nodeagent.cluster.connect import open_registry
-from nodeagent.cluster.record import Member, Membership
+from nodeagent.cluster.record import Device, Member, Membership
 from nodeagent.cluster.wait import why_not_ready
 from nodeagent.publish.devices import named_devices
 from nodeagent.tf.xla import DEVICE_TYPES as XLA_TYPES
@@ -75,6 +75,7 @@ def _node_document(member: Member) -> dict[str, object]:
         "ready": member.ready,
         "reasons": member.reasons,
         "devices": [str(named.name) for named in named_devices(member)],
+        "accelerators": _accelerators(member),
         "disks": member.advertisement.disks,
     }
 
@@ -118,12 +119,13 @@ def _moment(timestamp: float) -> str:
     return f"{then:%H:%M:%S}" if then.date() == datetime.now().date() else f"{then:%Y-%m-%d %H:%M}"
 
 
+def _accelerators(member: Member) -> list[Device]:
+    devices = member.advertisement.devices
+    return [device for device in devices if device.type != "CPU" and device.type not in XLA_TYPES]
+
+
 def _hardware(member: Member) -> str:
-    models = Counter(
-        device.model or device.type
-        for device in member.advertisement.devices
-        if device.type != "CPU" and device.type not in XLA_TYPES
-    )
+    models = Counter(device.model or device.type for device in _accelerators(member))
     parts = [f"{number} x {model}" for model, number in models.items()]
     if disks := member.advertisement.disks:
         ready = [disk for disk in disks if disk.state == "ready"]

@@ -33,7 +33,7 @@ def scan(
     """List the local SSDs and accelerators. Changes nothing and needs no root."""
     settings = load_settings(config)
     if recording:
-        recorded = snapshot.load(recording)
+        recorded = snapshot.load(Path("/dev/stdin") if str(recording) == "-" else recording)
         inventory, ignored = recorded.inventory(settings.accelerators), []
         disks = [
             _disk(ssd.index, ssd.device, ssd.size_bytes, locality(ssd.sys_path, recorded.source))

@@ -7,14 +7,16 @@ from typing import Annotated
 
 import typer
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from typer import Argument, Option
 
 from nodeagent.cli import output
 from nodeagent.cli.options import ConfigOption, JsonOption, load_settings
 from nodeagent.disks import provision, teardown, wipe
 from nodeagent.disks.codes import REMEDIES, Code
+from nodeagent.disks.layout import Role
 from nodeagent.disks.plan import Step
-from nodeagent.disks.report import Outcome, PathResult, Report, failure_of
+from nodeagent.disks.report import DiskResult, Outcome, PathResult, Report, failure_of
 from nodeagent.disks.scan import Ssd
 from nodeagent.errors import NodeAgentError, UsageError
 from nodeagent.reason import Reason
@@ -131,16 +133,16 @@ def report_view(report: Report) -> RenderableType:
     rows: list[Sequence[object]] = [
         (
             *(disk.index, disk.device, output.size(disk.size_bytes)),
-            disk.role + (f" ({disk.fs_type})" if disk.fs_type else ""),
+            _use(disk),
             *(disk.target, last_column(disk.outcome, disk.steps)),
         )
         for disk in report.disks
     ]
     rows += [
-        ("", "", "", "directory", path.path, last_column(path.outcome, path.steps))
+        ("", "", "", "bind", path.path, last_column(path.outcome, path.steps))
         for path in report.directories
     ]
-    headers = ("Index", "Device", "Size", "Role", "Target", "Plan" if report.dry_run else "Outcome")
+    headers = ("SSD", "Device", "Size", "Use", "Target", "Plan" if report.dry_run else "Outcome")
     title = "Local SSDs" + (" (dry run: nothing was changed)" if report.dry_run else "")
     parts: list[RenderableType] = [output.table(title, headers, rows)]
     for disk in report.disks:
@@ -150,16 +152,21 @@ def report_view(report: Report) -> RenderableType:
     return Group(*parts)
 
 
+def _use(disk: DiskResult) -> str | None:
+    if disk.role == Role.FILESYSTEM:
+        return disk.fs_type
+    return f"{disk.role} {disk.fs_type or ''}".strip()
+
+
 def _explanation(name: str, reasons: Sequence[Reason], index: int | None) -> list[RenderableType]:
     if not reasons:
         return []
     remedies = dict.fromkeys(REMEDIES[Code(reason.code)].format(index=index) for reason in reasons)
-    return [
-        output.styled(""),
-        output.styled(name, "bold"),
-        *(output.styled(f"  {reason.code}: {reason.message}") for reason in reasons),
-        *(output.styled(f"  {remedy}", "dim") for remedy in remedies),
-    ]
+    lines = Group(
+        *(output.styled(f"{reason.code}: {reason.message}") for reason in reasons),
+        *(output.styled(remedy, "dim") for remedy in remedies),
+    )
+    return [output.styled(""), output.styled(name, "bold"), Padding.indent(lines, 2)]
 
 
 def _ask_to_wipe(ssds: Sequence[Ssd]) -> None:

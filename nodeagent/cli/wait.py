@@ -32,7 +32,7 @@ TimeoutOption = Annotated[
 
 
 def wait(
-    counts: Annotated[list[str], Argument(metavar="JOB=COUNT", help="Such as worker=8 ps=2.")],
+    counts: Annotated[list[str], Argument(metavar="JOB=COUNT...", help="Such as worker=8 ps=2.")],
     timeout: TimeoutOption = None,
     node: options.NodeOption = None,
     cluster: options.ClusterOption = None,

@@ -176,7 +176,7 @@ class Applicant:
         ttl = self._presence.ttl if self._lease else None
         return Record(
             node=self._node,
-            job=self._wanted.job,
+            job=previous.job if previous else str(self._wanted.job),
             task=plan.place.task,
             job_size=self._wanted.job_size,
             address=str(plan.address),

@@ -7,7 +7,7 @@ from nodeagent.cluster.errors import ConflictError, JobFullError, NotMemberError
 from nodeagent.cluster.layout import BadRecordError, Record
 from nodeagent.cluster.registry import Registry, text_of
 from nodeagent.cluster.store import ABSENT, Read
-from nodeagent.settings.cluster import NodeSettings
+from nodeagent.settings.cluster import Default, NodeSettings
 
 
 class Place(NamedTuple):
@@ -18,12 +18,13 @@ class Place(NamedTuple):
 
 
 def keep(wanted: NodeSettings, own: Record) -> Place:
-    if own.job != wanted.job or wanted.task not in (None, own.task):
-        asked = f"job {wanted.job}" if own.job != wanted.job else f"task {wanted.task}"
+    other_job = wanted.job is not Default.JOB and wanted.job != own.job
+    if other_job or wanted.task not in (None, own.task):
+        asked = f"job {wanted.job}" if other_job else f"task {wanted.task}"
         raise ConflictError(
             f"{own.node} already holds task {own.task} of job {own.job}, and was asked for {asked}",
             hint=f"To keep it, pass --job {own.job} --task {own.task}. "
-            "To change it, run `nodeagent leave` first.",
+            f"To change it, run `nodeagent leave --node {own.node}` first.",
         )
     return Place(own.task, {})
 

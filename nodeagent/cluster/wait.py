@@ -61,8 +61,10 @@ def parse_counts(arguments: Iterable[str]) -> dict[str, int]:
     """Read JOB=COUNT arguments. One argument may hold several, with commas or spaces between."""
     wanted: dict[str, int] = {}
     for item in re.sub(r"\s*=\s*", "=", " ".join(arguments)).replace(",", " ").split() or [""]:
-        job, _, count = item.partition("=")
+        job, equals, count = item.partition("=")
         try:
+            if not equals:
+                raise ValueError("it has no '='")
             if not re.fullmatch(r"[0-9]{1,7}", count) or int(count) > MAX_COUNT:
                 raise ValueError(f"a count is a number from 0 to {MAX_COUNT}")
             if wanted.setdefault(job_name(job), int(count)) != int(count):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from enum import StrEnum
 from typing import Annotated, NamedTuple, Self
 
 from msgspec import Meta
@@ -14,6 +15,12 @@ MAX_PORT = 65535
 MAX_ENDPOINTS = 32
 
 
+class Default(StrEnum):
+    """Equal to the same word from a user, and yet told from it."""
+
+    JOB = "worker"
+
+
 class Address(NamedTuple):
     host: str
     port: int
@@ -24,6 +31,8 @@ class Address(NamedTuple):
         if not match:
             raise ValueError("an address is HOST:PORT, with an IPv6 host in brackets: [::1]:2222")
         bracketed, plain, port = match.groups()
+        if plain and plain.isdecimal() and port is None:
+            raise ValueError("an address is HOST:PORT, and this has no host")
         if port is None:
             port = str(default_port)
         if not re.fullmatch(r"[0-9]{1,5}", port) or not 1 <= int(port) <= MAX_PORT:
@@ -105,13 +114,13 @@ def _holds_login(url: str) -> bool:
 
 class NodeSettings(Section, frozen=True):
     name: Annotated[str, Clean(simple_name)] | None = None
-    job: Annotated[str, Clean(job_name)] = "worker"
+    job: Annotated[str, Clean(job_name)] = Default.JOB
     task: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     address: Annotated[str, Clean(_address)] | None = None
     job_size: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     takeover_after: Seconds = 300
     drain_reason: Annotated[str, Meta(min_length=1, max_length=1000), Clean(one_line)] = (
-        "drained by an operator"
+        "no reason was given"
     )
     state_dir: AbsolutePath = "/var/lib/nodeagent"
 

@@ -72,7 +72,7 @@ def test_device_events_need_no_udev_daemon(sandbox, gpus):
         gpus[0].machine.remove_function(gpus[0].address)
         announce("remove", "pci")
         daemon.until(lambda: len(gpu_names(sandbox)) == 3)
-    assert daemon.metric("devices", health="unhealthy") == 1
+    daemon.until(lambda: daemon.metric("devices", health="unhealthy") == 1)
 
 
 def test_a_burst_causes_few_scans_and_no_write(sandbox):

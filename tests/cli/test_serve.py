@@ -116,6 +116,20 @@ def test_the_watchdog_is_fed_until_a_vital_part_hangs(sandbox):
     daemon.stop()
 
 
+def test_a_spare_is_no_fault_of_the_registry_and_takes_the_task_that_comes_free(sandbox):
+    sandbox.configure("[node]\njob_size = 1")
+    sandbox.nodeagent("up", "--node", "other")
+    daemon = Served(sandbox, "--ttl", "2", "--metrics", "127.0.0.1:9477")
+    daemon.until(lambda: "is full" in daemon.status)
+    scrape = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9477').read().decode())"
+    metrics = sandbox.run("python", "-c", scrape).stdout.splitlines()
+    assert "nodeagent_registry_up 1.0" in metrics
+    assert 'nodeagent_not_ready_reasons{code="spare"} 1.0' in metrics
+    sandbox.nodeagent("doctor")
+    sandbox.nodeagent("evict", "other")
+    daemon.until(lambda: daemon.status.endswith("Ready"))
+
+
 def test_a_full_state_disk_loses_nothing(sandbox):
     sandbox.shell("mkdir /var/lib/nodeagent; mount -t tmpfs -o size=1m tmpfs /var/lib/nodeagent")
     sandbox.nodeagent("up", "--node", "other")

@@ -141,3 +141,10 @@ def test_an_absent_registry_does_not_hold_up_storage(sandbox):
     assert "127.0.0.1:9" in result.stderr
     assert "formatted" in result.stdout
     sandbox.run("mountpoint", "/mnt/disks/ssd0")
+
+
+def test_a_later_run_keeps_its_job_unless_another_is_asked_for(sandbox):
+    sandbox.nodeagent("up", "--job", "ps", "--node", "a")
+    assert sandbox.json("up", "--node", "a")["job"] == "ps"
+    refusal = sandbox.nodeagent("up", "--job", "worker", "--node", "a", status=1).stderr
+    assert "nodeagent leave --node a" in refusal

@@ -47,7 +47,7 @@ class LoopDisk:
 
 
 class Sandbox:
-    """/etc and /var/lib are overlays that outlive `reboot`; /dev, /run and /mnt start empty."""
+    """/etc, /home and /var/lib are overlays that outlive `reboot`; /dev, /run, /mnt start empty."""
 
     def __init__(self, folder, hostname="sandbox"):
         self.folder = Path(folder)

@@ -13,8 +13,8 @@ overlay() {
 
 [[ -d $folder/upper ]] && first_boot=false || first_boot=true
 mount -t proc proc /proc
-for path in /etc /var/lib /var/log "$@"; do overlay "$path"; done
-for path in /dev /run /mnt /home; do mount -t tmpfs -o mode=755 tmpfs "$path"; done
+for path in /etc /home /var/lib /var/log "$@"; do overlay "$path"; done
+for path in /dev /run /mnt; do mount -t tmpfs -o mode=755 tmpfs "$path"; done
 if $first_boot; then
     rm -rf /etc/nodeagent /var/lib/nodeagent
 fi

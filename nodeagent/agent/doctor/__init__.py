@@ -31,11 +31,14 @@ def examine(settings: Settings) -> list[Check]:
         "address": member.address,
         "port": member.port,
     }
-    return [
-        Check(name, verdict.result, verdict.message, verdict.remedy)
-        for name, check in checks.items()
-        for verdict in _contained(check(settings))
-    ]
+    # What stops several checks, such as a damaged file, is one finding.
+    found: dict[str, Check] = {}
+    for name, check in checks.items():
+        for verdict in _contained(check(settings)):
+            found.setdefault(
+                verdict.message, Check(name, verdict.result, verdict.message, verdict.remedy)
+            )
+    return list(found.values())
 
 
 def _contained(verdicts: Iterator[Verdict]) -> Iterator[Verdict]:

@@ -12,7 +12,7 @@ from nodeagent import command
 from nodeagent.agent.doctor.check import Verdict, ok, problem, warning
 from nodeagent.cluster import credentials
 from nodeagent.cluster.connect import open_registry, registry_url
-from nodeagent.cluster.errors import NotMemberError
+from nodeagent.cluster.errors import JobFullError, NotMemberError
 from nodeagent.cluster.identity import foreign_hosts, is_loopback, node_name, own_host
 from nodeagent.cluster.join import check_join
 from nodeagent.cluster.record import Member
@@ -37,7 +37,11 @@ class MemberChecks:
                 self._member = member = registry.member(node_name(settings))
             except NotMemberError as error:
                 yield ok(f"{registry_url(settings)} can be read")
-                check_join(registry, settings)
+                try:
+                    check_join(registry, settings)
+                except JobFullError as full:
+                    yield warning(full.message, "Under `nodeagent serve` it waits as a spare.")
+                    return
                 yield warning(error.message, "Run `nodeagent up`, or start nodeagent.service.")
                 return
         yield ok(f"{member.node} is {member.job}/{member.task} in {registry_url(settings)}")
@@ -47,7 +51,8 @@ class MemberChecks:
                 "Run `systemctl start nodeagent`. `journalctl -u nodeagent` says why it stopped.",
             )
         if member.drained is not None:
-            yield warning(f"{member.node} is drained: {member.drained}", "Run `nodeagent undrain`.")
+            remedy = f"Run `nodeagent undrain --node {member.node}`."
+            yield warning(f"{member.node} is drained: {member.drained}", remedy)
 
     def address(self, settings: Settings) -> Iterator[Verdict]:
         address = self._address(settings)

@@ -93,7 +93,7 @@ def udev_links(settings: Settings) -> Iterator[Verdict]:
 def mounts(settings: Settings) -> Iterator[Verdict]:
     storage = storage_status()
     for reason in storage.reasons:
-        otherwise = "`nodeagent mount-ssds --dry-run` gives every reason, and its remedy."
+        otherwise = "Run `nodeagent mount-ssds` again. It gives every reason, and its remedy."
         yield problem(reason.message, STORAGE_REMEDIES.get(reason.code, otherwise))
     ssds = scan_disks(settings).ssds if settings.disks.enabled else ()
     planned = {ssd.index for volume in lay_out(ssds, settings.disks) for ssd in volume.ssds}
