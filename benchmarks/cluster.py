@@ -105,6 +105,9 @@ def crowd(etcd, act, numbers, at_once):
 
 
 def share_of_crowd(url, act, numbers, at_once, line):
+    # By default each thread that waits for the interpreter wakes every 5 ms, and hundreds of them
+    # spend more time on that than on joining. Real nodes share no interpreter.
+    sys.setswitchinterval(1)
     go = threading.Event()
 
     def node(number):

@@ -6,15 +6,20 @@ contenders take turns, and each figure is the median of its turns. nodeagent's i
 
 import os
 import statistics
-import subprocess
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager
 
 from benchmarks import BARE_PARALLEL, BARE_START_UP, SERIAL_LOOP, Result, seconds
-from tests.support.sandbox import GIB, MIB, Sandbox
+from tests.support.sandbox import GIB, Sandbox
 
 ROUNDS = 5
+# A child inherits its parent's peak, so a small program is the parent and not this large one.
+PEAK_KIB_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @contextmanager
@@ -33,10 +38,7 @@ def time_script(script):
 def peak_memory(count):
     """The largest resident size of the agent or any program that it ran."""
     with blank_node(count) as node:
-        agent = node.start("nodeagent", "mount-ssds", stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(agent.pid, 0)
-        assert status == 0
-        return usage.ru_maxrss * 1024 / MIB
+        return int(node.run("python", "-c", PEAK_KIB_OF, "nodeagent", "mount-ssds").stdout) / 1024
 
 
 def measure():

@@ -7,11 +7,13 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <libgen.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, TIMEOUT = 10, DRIVER = 0 };
@@ -112,16 +114,23 @@ int nvmlDeviceGetFieldValues(device d, int count, field *f) {
     return SUCCESS;
 }
 
-/* The file "event" is "DEVICE TYPE DATA", and is removed once delivered. */
+/* The file "event" is "DEVICE TYPE DATA", and is removed once delivered. The wait sleeps until
+   an answer is written, so that the idle benchmark does not charge the daemon for our polling. */
 static u64 registered[1000];
-int nvmlEventSetCreate(void **set) { return *set = registered, SUCCESS; }
+static struct pollfd written = {.events = POLLIN};
+int nvmlEventSetCreate(void **set) {
+    written.fd = inotify_init1(IN_CLOEXEC);
+    inotify_add_watch(written.fd, folder, IN_MOVED_TO);
+    return *set = registered, SUCCESS;
+}
 int nvmlDeviceRegisterEvents(device d, u64 types, void *set) { return registered[d] = types, SUCCESS; }
 int nvmlEventSetWait_v2(void *set, event *e, unsigned milliseconds) {
-    char path[8192];
+    char path[8192], notices[4096];
     snprintf(path, sizeof path, "%s/event", folder);
-    for (unsigned waited = 0; waited < milliseconds; waited += 100, usleep(100000))
+    do {
         if (!ask(DRIVER, "event", "%lu %llu %llu", &e->source, &e->type, &e->data))
             if (registered[e->source] & e->type) return unlink(path), SUCCESS;
+    } while (poll(&written, 1, milliseconds) > 0 && read(written.fd, notices, sizeof notices) > 0);
     return TIMEOUT;
 }
 #endif
