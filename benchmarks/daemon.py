@@ -4,7 +4,8 @@ Idle: daemons of several kinds run side by side for a minute after they settle. 
 resident set of the daemon, and beside it the private memory of its NVML listener if it has one;
 CPU counts both. The baseline is Python with the four libraries imported.
 The kernel sends block events to every sandbox, so let nothing else use loop devices meanwhile.
-Latency: from causing a change until a watch on etcd shows it, rescan included.
+Latency: from causing a change until a watch on etcd shows it, rescan included. The pause
+before it differs in each round, so that changes do not fall in step with a periodic check.
 Events: the kernel announces them on the sandbox's own network, and the daemon's metrics count
 the rescans. For memory they come in 20 bursts, each followed by a rescan and a scrape.
 """
@@ -29,7 +30,7 @@ from tests.support.sandbox import MIB, Sandbox
 
 IDLE_SECONDS = 60
 SETTLE_SECONDS = 5
-ROUNDS = 5
+ROUNDS = 8
 
 
 def run():
@@ -129,13 +130,13 @@ def latencies(node, etcd, gpus):
             ),
         }
         for name, change in changes.items():
-            times = [until_registered(registry, change) for _ in range(ROUNDS)]
+            times = [until_registered(registry, change, 1 + n / ROUNDS) for n in range(ROUNDS)]
             measured = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
             yield Result(f"{name} is in the registry", measured, "1 s", max(times) <= 1)
 
 
-def until_registered(registry, change):
-    time.sleep(1)
+def until_registered(registry, change, pause):
+    time.sleep(pause)
     memberships = registry.follow(time.monotonic() + 60)
     next(memberships)
     began = time.perf_counter()

@@ -12,7 +12,8 @@ from typing import Any
 
 import pynvml as nvml
 
-MILLISECONDS_BETWEEN_CHECKS = 1000
+# Leaves time for the scan that follows, so that a lost GPU is withdrawn within a second.
+MILLISECONDS_BETWEEN_CHECKS = 600
 # Keeps a storm of events from taking a whole core.
 MILLISECONDS_BETWEEN_EVENTS = 10
 EVENTS = nvml.nvmlEventTypeXidCriticalError | nvml.nvmlEventTypeDoubleBitEccError
