@@ -1,5 +1,7 @@
 """What holds for every command."""
 
+from importlib.metadata import version
+
 import pytest
 
 from nodeagent.cli.main import COMMANDS
@@ -8,6 +10,10 @@ from nodeagent.cli.main import COMMANDS
 def test_help_lists_every_command(sandbox):
     words = sandbox.nodeagent("--help").stdout.split()
     assert set(COMMANDS) <= set(words)
+
+
+def test_the_version_needs_no_command(sandbox):
+    assert sandbox.nodeagent("--version").stdout == f"nodeagent {version('nodeagent')}\n"
 
 
 @pytest.mark.parametrize("flag", ["", "--json"])

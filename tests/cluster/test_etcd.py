@@ -1,5 +1,6 @@
 """One etcd member: endpoints that fail, restarts and compaction."""
 
+import contextlib
 import http.server
 import socket
 import threading
@@ -7,7 +8,9 @@ import time
 
 import pytest
 
+from nodeagent.cluster.errors import LeaseLostError
 from nodeagent.cluster.gateway import RefusalError
+from nodeagent.cluster.store import new_lease
 from nodeagent.errors import UnavailableError
 from tests.support.etcd import Etcd, unused_loopback_host
 from tests.support.members import CPU, Cluster
@@ -32,12 +35,28 @@ def silent():
         yield "{}:{}".format(*listener.getsockname())
 
 
+@contextlib.contextmanager
+def serving(handler):
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield "{}:{}".format(*server.server_address)
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture
 def web_server():
-    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        yield "{}:{}".format(*server.server_address)
-        server.shutdown()
+    with serving(http.server.BaseHTTPRequestHandler) as endpoint:
+        yield endpoint
+
+
+class FailingStream(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"error": {"grpc_code": 14, "message": "etcdserver: no leader"}}')
 
 
 def test_endpoints_that_fail_are_passed_over(shared_etcd, closed, silent, web_server):
@@ -53,6 +72,30 @@ def test_an_unreachable_registry_names_each_endpoint_and_why(closed, silent, web
     assert f"{closed}: connection refused" in caught.value.message
     assert f"{silent}: no answer in time" in caught.value.message
     assert f"{web_server}: its answer (HTTP 501) is not from etcd" in caught.value.message
+
+
+def test_a_renewal_that_fails_inside_its_stream_is_an_outage_with_its_cause():
+    with (
+        serving(FailingStream) as endpoint,
+        Cluster(f"etcd://{endpoint}", timeout=1) as cluster,
+        pytest.raises(UnavailableError, match="no leader"),
+    ):
+        cluster.registry.store.renew(new_lease())
+
+
+def test_a_reply_over_the_limit_is_refused(etcd, monkeypatch):
+    monkeypatch.setattr("nodeagent.cluster.gateway.MAX_REPLY_BYTES", 10)
+    with Cluster(etcd.url, timeout=1) as cluster, pytest.raises(UnavailableError, match="limit"):
+        cluster.tasks()
+
+
+def test_a_lease_that_expires_while_it_is_granted_again_is_lost(etcd, monkeypatch):
+    with Cluster(etcd.url) as cluster:
+        store, lease = cluster.registry.store, new_lease()
+        store.grant(lease, 600)
+        monkeypatch.setattr(store, "renew", lambda _: False)
+        with pytest.raises(LeaseLostError):
+            store.grant(lease, 600)
 
 
 def test_a_watch_resumes_after_a_restart_a_compaction_and_a_wipe(etcd):

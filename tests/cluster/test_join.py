@@ -129,6 +129,12 @@ def test_what_cannot_be_had_is_refused_and_changes_nothing(cluster, name, wanted
         assert everything(cluster) == before
 
 
+def test_a_node_that_never_lost_a_task_is_told_only_the_conflict(cluster):
+    cluster.join("a")
+    with pytest.raises(ConflictError, match=r"^task 0 of job worker is held"):
+        cluster.join("b", task=0)
+
+
 def test_the_check_writes_nothing(cluster):
     cluster.check("a")
     assert everything(cluster).pages[0].total == 0

@@ -120,6 +120,20 @@ def test_a_directory_with_a_mount_inside_is_refused(node):
     assert refusal(node, status=65)["code"] == "target_occupied"
 
 
+@pytest.mark.parametrize("make", ["touch", "ln -s /var/lib/moved"])
+def test_a_file_or_link_in_place_of_the_directory_is_refused(node, make):
+    node.shell(f"mv '{APP}' /var/lib/moved; {make} '{APP}'")
+    assert refusal(node, status=65)["message"] == "it is not a directory"
+
+
+def test_a_copy_that_outlived_its_run_is_not_cleared_away(node):
+    private = "/mnt/disks/ssd0/.nodeagent"
+    node.shell(f"nodeagent mount-ssds --config /dev/null; mkdir -m 700 {private}")
+    hold(node, f"exec 3<{private}; flock 3")
+    reason = refusal(node, env={"NODEAGENT_DISKS_COPY_TIMEOUT": "1"}, status=75)
+    assert reason["message"] == "an earlier copy is still running"
+
+
 def test_another_disk_does_not_stand_in_for_the_one_that_holds_the_copies(node):
     put(node.disks[0], b"rows")
     assert refusal(node, status=65)["code"] == "no_storage"

@@ -3,7 +3,8 @@ import zlib
 
 import pytest
 
-from nodeagent.disks.edges import CHUNK, is_noise
+from nodeagent.disks.edges import CHUNK, is_noise, read_edges
+from tests.support.sandbox import MIB
 
 NOISE = random.Random(0).randbytes(CHUNK)
 
@@ -30,3 +31,9 @@ STRUCTURED = {
 def test_structure_is_not_noise(data):
     assert len(data) == CHUNK
     assert not is_noise(data)
+
+
+def test_a_disk_that_shrank_since_the_scan_is_not_taken_for_blank(sandbox):
+    disk = sandbox.add_disk(size=32 * MIB)
+    with pytest.raises(OSError, match="came back short"):
+        read_edges(disk.device, 64 * MIB)

@@ -2,7 +2,10 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from nodeagent.disks.ledger import Ledger, Record
+from nodeagent.errors import UnavailableError
 
 UUID = "0b6c9d2e-1111-4222-8333-4444555566{:02}"
 
@@ -33,3 +36,12 @@ def test_a_disk_that_lost_its_index_is_still_known_to_be_raw(tmp_path):
     ledger.update("old", index=0, raw_uuid=UUID.format(0))
     ledger.remember_indices({"new": 0})
     assert (ledger.indices, ledger["old"]) == ({"new": 0}, Record(raw_uuid=UUID.format(0)))
+
+
+def test_a_second_run_gives_up_while_the_first_holds_the_ledger(tmp_path):
+    with (
+        Ledger.locked(tmp_path, 1),
+        pytest.raises(UnavailableError, match="another nodeagent"),
+        Ledger.locked(tmp_path, 0.1),
+    ):
+        pass

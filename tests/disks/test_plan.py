@@ -140,8 +140,8 @@ def check_array_plan(plan, by_index, width, site):
             assert len(plan.members) == width
 
 
-def member(intent=None):
-    signature = Signature("linux_raid_member", "a", "any:nodeagent")
+def member(intent=None, array="a"):
+    signature = Signature("linux_raid_member", array, "any:nodeagent")
     return Disk(Findings((signature,)), Record(array_intent=intent), frozenset({Fill.ZEROS}))
 
 
@@ -163,3 +163,14 @@ def test_a_late_disk_does_not_keep_a_whole_array_from_starting():
     plan = plan_array({0: member(), 1: member(), 2: BLANK}, 2, None, Site())
     assert (plan.steps, plan.members) == ((Step.ASSEMBLE_ARRAY,), (0, 1))
     assert plan.refusals[2][0].code == "not_in_array"
+
+
+def test_members_of_two_arrays_are_not_joined():
+    plan = plan_array({0: member(), 1: member(array="b")}, 2, None, Site())
+    assert not plan.steps
+    assert plan.refusals[0][0].message == "the disks belong to 2 different arrays"
+
+
+def test_our_own_member_is_not_called_foreign_once_raid_is_turned_off():
+    (reason,) = plan_filesystem(member(), Site()).refusals
+    assert reason.code == "has_filesystem"

@@ -1,5 +1,6 @@
 """Someone's data is spared byte for byte, while a blank disk beside it is mounted."""
 
+import json
 import random
 import struct
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from nodeagent.disks.codes import REMEDIES, Code
 from tests.support.disks import codes, digest, hold, mounts, outcomes, put, wrap
+from tests.support.network import eventually
 from tests.support.sandbox import CHECKOUT, MIB
 
 SIZE = 128 * MIB
@@ -143,6 +145,17 @@ def test_a_disk_that_cannot_be_read_or_written_is_refused(sandbox):
     assert (codes(report, 0), codes(report, 1)) == (["unreadable"], ["read_only"])
 
 
+def test_a_disk_too_small_to_probe_is_refused(sandbox):
+    disks = sandbox.add_google_ssds(1, size=MIB)
+    assert codes(assert_spared(sandbox, disks), 0) == ["unreadable"]
+
+
+def test_a_mount_that_turned_read_only_is_not_called_ready(sandbox):
+    sandbox.add_google_ssds(1, size=SIZE)
+    sandbox.shell("nodeagent mount-ssds; mount -o remount,ro /mnt/disks/ssd0")
+    assert codes(sandbox.json("mount-ssds", status=65), 0) == ["read_only"]
+
+
 def test_a_mount_point_that_is_taken_is_not_covered(sandbox):
     disks = sandbox.add_google_ssds(3, size=SIZE)
     sandbox.shell(
@@ -199,6 +212,27 @@ def test_a_disk_that_someone_has_locked_is_waited_for_and_then_left(sandbox):
     sandbox.configure("[disks]\nprobe_timeout = 3")
     report = sandbox.json("mount-ssds", status=75)
     assert (outcomes(report), digest(locked)) == ({0: "failed", 1: "formatted"}, before)
+
+
+def test_a_disk_that_loses_its_name_while_we_wait_for_its_lock_is_left(sandbox):
+    (disk,) = sandbox.add_google_ssds(1, size=SIZE)
+    other = sandbox.add_disk(size=SIZE)
+    before = digest(disk)
+    locker = hold(sandbox, f"exec 3<{disk.device}; flock 3")
+    agent = sandbox.start("nodeagent", "mount-ssds", "--json", stdout=subprocess.PIPE)
+    eventually(lambda: sandbox.shell(f"find /proc/*/fd -lname {disk.device} | wc -l") == "2\n")
+    sandbox.run("ln", "-sf", other.device, "/dev/disk/by-id/google-local-ssd-0")
+    locker.kill()
+    report = json.loads(agent.communicate(timeout=60)[0])
+    assert (codes(report, 0), digest(disk)) == (["unreadable"], before)
+
+
+def test_mdadm_is_not_believed_when_no_array_runs(sandbox):
+    sandbox.add_google_ssds(2, size=SIZE)
+    env = wrap(sandbox, "mdadm", '[[ $1 == --create ]] || real "$@"')
+    report = sandbox.json("mount-ssds", "--raid0", env=env, status=1)
+    assert "the array is not running" in report["disks"][0]["reasons"][0]["message"]
+    assert mounts(sandbox) == []
 
 
 def test_every_code_has_a_remedy_and_a_row_in_the_manual():

@@ -47,6 +47,15 @@ def test_the_scripts_paths_are_made_and_survive_a_reboot(sandbox):
     assert published(sandbox) == before
 
 
+def test_files_at_a_by_uuid_path_are_not_covered(sandbox):
+    (disk,) = sandbox.add_google_ssds(1)
+    sandbox.run("mkfs.ext4", "-q", "-U", UUID.format(0), disk.device)
+    file = f"/mnt/disks/by-uuid/google-local-ssds-scsi-fs/local-ssd-{UUID.format(0)}/notes"
+    sandbox.write(file, "mine")
+    report = sandbox.json("mount-ssds", "--spec", "1,scsi,fs", status=65)
+    assert (codes(report, 0), sandbox.shell(f"cat {file}")) == (["target_occupied"], "mine")
+
+
 def test_nvme_disks_are_left_alone_until_the_spec_asks_for_one(sandbox):
     sandbox.add_google_ssds(1)
     nvme = sandbox.add_disk("google-local-nvme-ssd-0", size=32 * MIB)

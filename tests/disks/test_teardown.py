@@ -1,5 +1,7 @@
 """`unmount-ssds` and `wipe-ssds`."""
 
+import subprocess
+
 import pytest
 
 from tests.support.disks import codes, digest, hold, mounts, outcomes, put
@@ -122,3 +124,24 @@ def test_a_terminal_is_asked_and_the_default_is_no(sandbox, answer, status):
     script = f"echo {answer} | script -qec 'nodeagent wipe-ssds 0' /dev/null"
     assert "google-local-ssd-0" in sandbox.shell(script, status=status)
     assert (sandbox.shell(f"head -c4 {disk.device}") == "rows") == bool(status)
+
+
+def test_a_disk_that_is_swapped_while_the_question_waits_is_not_wiped(sandbox):
+    (disk,) = sandbox.add_google_ssds(1, size=32 * MIB)
+    other = sandbox.add_disk(size=32 * MIB)
+    put(disk, b"rows")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    wipe = sandbox.start("script", "-qec", "nodeagent wipe-ssds 0", "/dev/null", **pipes)
+    assert "google-local-ssd-0" in wipe.stdout.readline()
+    sandbox.run("ln", "-sf", other.device, "/dev/disk/by-id/google-local-ssd-0")
+    assert "changed in the meantime" in wipe.communicate("y\n", timeout=60)[0]
+    assert (wipe.returncode, sandbox.shell(f"head -c4 {disk.device}")) == (65, "rows")
+
+
+def test_one_busy_mount_stops_the_whole_wipe(sandbox):
+    sandbox.add_google_ssds(2)
+    sandbox.shell("nodeagent mount-ssds; echo rows | tee /mnt/disks/ssd{0,1}/file")
+    hold(sandbox, "cd /mnt/disks/ssd1")
+    assert "held by sleep" in sandbox.nodeagent("wipe-ssds", 0, 1, "--yes", status=65).stderr
+    sandbox.nodeagent("mount-ssds")
+    assert sandbox.shell("cat /mnt/disks/ssd{0,1}/file") == "rows\nrows\n"

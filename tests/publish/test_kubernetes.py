@@ -154,6 +154,12 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(api, tmp_path, text):
     assert "secret" not in caught.value.message
 
 
+def test_a_sender_that_dies_without_a_word_is_a_failure(api, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/bin/false")
+    with pytest.raises(NodeAgentError, match="failed: status 1"):
+        send(api, advertised())
+
+
 def test_a_credential_plugin_that_hangs_is_given_up_on(api):
     path = api.kubeconfig()
     config = yaml.safe_load(path.read_text())

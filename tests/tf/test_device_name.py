@@ -169,6 +169,11 @@ def test_a_clash_names_its_field(first, second, on_clash, field):
         parse(first).merge(parse(second), on_clash=on_clash)
 
 
+def test_an_unknown_way_to_settle_a_clash_is_refused():
+    with pytest.raises(ValueError, match="on_clash is"):
+        parse("/gpu:0").merge(parse("/gpu:1"), on_clash="overide")
+
+
 def test_matching_is_exact_in_every_given_field():
     for pattern in ("", "/job:worker", "/device:GPU:*", "/task:3/device:*:1", FULL):
         assert parse(FULL).matches(parse(pattern))
