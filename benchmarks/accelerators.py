@@ -19,10 +19,10 @@ from unittest import mock
 import psutil
 
 from benchmarks import Result, seconds
+from lab import nvml
+from lab.machines import Machine, settings_with
 from nodeagent import log
 from nodeagent.accelerators.watch import FaultWatch
-from tests.support import nvml
-from tests.support.machines import Machine, settings_with
 
 GPUS, FUNCTIONS = 16, 300
 TARGET_SECONDS = 0.15

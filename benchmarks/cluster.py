@@ -21,12 +21,12 @@ from pathlib import Path
 
 from benchmarks import Result, seconds
 from benchmarks.programs.crowd import BASELINE_SECONDS, BEATS
+from lab.crowd import command, crowd, fresh_etcd
+from lab.etcd import Etcd
+from lab.members import settings_for
+from lab.network import Network, entered, eventually
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.wait import wait_for
-from tests.support.crowd import command, crowd, fresh_etcd
-from tests.support.etcd import Etcd
-from tests.support.members import settings_for
-from tests.support.network import Network, entered, eventually
 
 RECOVERY_TTL = 5
 TURNS = 5

@@ -22,15 +22,15 @@ from pathlib import Path
 import psutil
 
 from benchmarks import BARE_START_UP, Result, seconds
+from lab.daemon import METRICS, Served, uevents
+from lab.etcd import Etcd
+from lab.kubernetes import Kubernetes
+from lab.machines import Machine
+from lab.network import entered
+from lab.sandbox import MIB, Sandbox
 from nodeagent import config
 from nodeagent.health.checks.rdma_errors import VERBS_RULES
 from nodeagent.registry.connect import open_registry
-from tests.support.daemon import METRICS, Served, uevents
-from tests.support.etcd import Etcd
-from tests.support.kubernetes import Kubernetes
-from tests.support.machines import Machine
-from tests.support.network import entered
-from tests.support.sandbox import MIB, Sandbox
 
 IDLE_SECONDS = 60
 SETTLE_SECONDS = 5

@@ -16,9 +16,9 @@ from collections import defaultdict
 from contextlib import contextmanager
 
 from benchmarks import BARE_PARALLEL, SERIAL_LOOP, Result, seconds
+from lab import release
+from lab.sandbox import GIB, Sandbox
 from nodeagent.disks.apply.mkfs import EXT4_OPTIONS
-from tests.support import release
-from tests.support.sandbox import GIB, Sandbox
 
 ROUNDS = 5
 OFF = {"NODEAGENT_DISKS_ENABLED": "false"}
@@ -64,7 +64,9 @@ def measure():
                 times["again"].append(seconds(lambda: node.nodeagent("mount-ssds")))
                 times["start-up"].append(seconds(lambda: node.nodeagent("mount-ssds", env=OFF)))
             for _ in range(3):
-                times["released"].append(seconds(lambda: node.run(release.command(), "mount-ssds")))
+                times["released"].append(
+                    seconds(lambda: node.run(release.command(release.LAST), "mount-ssds"))
+                )
         for count in (16, 64):
             with blank_node(count) as node:
                 times[count].append(seconds(lambda: node.nodeagent("mount-ssds")))

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks import Result
 from benchmarks.programs.crowd import BEATS
+from lab.crowd import command, crowd, fresh_etcd
+from lab.members import settings_for
+from lab.network import eventually
 from nodeagent.registry.connect import open_registry
-from tests.support.crowd import command, crowd, fresh_etcd
-from tests.support.members import settings_for
-from tests.support.network import eventually
 
 BOTH = (False, True)
 # The release's cost grows with the square, and 1,000 of its waiters would exhaust the memory.

@@ -8,7 +8,7 @@ import statistics
 import tempfile
 
 from benchmarks import BARE_PARALLEL, Result, seconds
-from tests.support.guest import GIB, Guest
+from lab.guest import GIB, Guest
 
 ROUNDS = 3
 SPEC = "2,scsi,block;10,scsi,fs"

@@ -17,14 +17,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import Result
 from benchmarks.daemon import family, resident
+from lab.crowd import COUNTERS, command, crowd
+from lab.daemon import METRICS, Served
+from lab.kubernetes import Kubernetes
+from lab.machines import Machine
+from lab.members import settings_for
+from lab.namespace import GROUPS, Namespace
+from lab.sandbox import MIB, Sandbox
 from nodeagent.registry.connect import open_registry
-from tests.support.crowd import COUNTERS, command, crowd
-from tests.support.daemon import METRICS, Served
-from tests.support.kubernetes import Kubernetes
-from tests.support.machines import Machine
-from tests.support.members import settings_for
-from tests.support.namespace import GROUPS, Namespace
-from tests.support.sandbox import MIB, Sandbox
 
 NODES = 200
 IDLE_SECONDS = 30

@@ -14,10 +14,10 @@ from functools import partial
 import psutil
 
 from benchmarks import Result, seconds
-from tests.support import packages
-from tests.support.daemon import Served
-from tests.support.installation import overlay
-from tests.support.sandbox import MIB, Sandbox
+from lab import packages
+from lab.daemon import Served
+from lab.installation import overlay
+from lab.sandbox import MIB, Sandbox
 
 ROUNDS = 31
 SETTLE_SECONDS = 10

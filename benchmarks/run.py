@@ -14,10 +14,10 @@ from pathlib import Path
 from subprocess import PIPE
 
 from benchmarks import Result
-from tests.support.daemon import Served
-from tests.support.fleet import Fleet
-from tests.support.machines import Machine
-from tests.support.network import eventually
+from lab.daemon import Served
+from lab.fleet import Fleet
+from lab.machines import Machine
+from lab.network import eventually
 
 SIZE = 3
 NODES = "abcd"

@@ -15,9 +15,9 @@ import time
 import psutil
 
 from benchmarks import Result
-from tests.support.fleet import Fleet
-from tests.support.members import EIGHT_GPUS
-from tests.support.network import eventually
+from lab.fleet import Fleet
+from lab.members import EIGHT_GPUS
+from lab.network import eventually
 
 SMALL, LARGE = 10, 200
 STEADY_SECONDS = 10

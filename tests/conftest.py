@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from lab.sandbox import Runner, Sandbox
 from tests.support.needs import marks_for
-from tests.support.sandbox import Runner, Sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

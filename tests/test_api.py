@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import nodeagent
+from lab.sandbox import CHECKOUT
 from tests.support.jobs import StoredCluster
-from tests.support.sandbox import CHECKOUT
 
 ASK = """
 import json, os, nodeagent

@@ -3,9 +3,9 @@ import contextlib
 import psutil
 import pytest
 
+from lab.network import eventually
 from nodeagent import command
 from nodeagent.errors import NodeAgentError
-from tests.support.network import eventually
 
 
 def test_arguments_stay_text_and_output_is_in_the_c_locale():

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from lab.sandbox import CHECKOUT, NOBODY
 from nodeagent import config
 from nodeagent.errors import SettingsError, UsageError
 from nodeagent.settings import Settings
-from tests.support.sandbox import CHECKOUT, NOBODY
 
 EXAMPLE = (CHECKOUT / "systemd/nodeagent.toml").read_text()
 CLEAN = (

@@ -6,8 +6,8 @@ import sys
 
 import structlog
 
+from lab.network import eventually
 from nodeagent import log
-from tests.support.network import eventually
 
 SCRIPT = r"""
 import structlog

@@ -14,12 +14,12 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import release
-from tests.support.cache import cached
-from tests.support.daemon import METRICS, Served
+from lab import release
+from lab.cache import cached
+from lab.daemon import METRICS, Served
+from lab.machines import Machine
+from lab.sandbox import CHECKOUT, NOBODY, Sandbox
 from tests.support.disks import put
-from tests.support.machines import Machine
-from tests.support.sandbox import CHECKOUT, NOBODY, Sandbox
 
 INSIDE = CHECKOUT / "tests/support/surface_inside.py"
 SPOIL_A_RECORD = """
@@ -59,7 +59,7 @@ class Walk:
             for name, value in table.items():
                 if f"{section}.{name}" not in CORRECTED_DEFAULTS:
                     self.facts.add(f"{section}.{name} is {value!r} by default")
-        example = (release.checkout() / "systemd/nodeagent.toml").read_text()
+        example = (release.checkout(release.LAST) / "systemd/nodeagent.toml").read_text()
         variables = {
             f"NODEAGENT_{section}_{name}".upper(): json.dumps(value).strip('"')
             for section, table in tomllib.loads(re.sub(r"(?m)^#(?=\w)", "", example)).items()
@@ -161,10 +161,10 @@ def observe(tree, folder):
 
 def test_commands_settings_json_metrics_exit_codes_and_the_python_api(tmp_path):
     def record(folder):
-        facts = observe(release.checkout(), tmp_path / "released")
+        facts = observe(release.checkout(release.LAST), tmp_path / "released")
         (folder / "facts").write_text("\n".join(facts))
 
-    steps = [release.COMMIT.encode(), Path(__file__).read_bytes(), INSIDE.read_bytes()]
+    steps = [release.LAST.encode(), Path(__file__).read_bytes(), INSIDE.read_bytes()]
     released = set((cached("surface", steps, record) / "facts").read_text().split("\n"))
     assert {"`mount-ssds --json` exits with 65", "up takes --job VALUE"} <= released
     lost = released - observe(CHECKOUT, tmp_path / "current")
@@ -183,8 +183,8 @@ def words_in(nodes):
 
 def test_reason_codes_that_no_walk_reaches_are_still_in_the_source():
     code_places = {"Reason": 0, "Finding": 1}
-    released = words_in(nodes_of(release.checkout(), "disks/codes.py"))
-    for node in nodes_of(release.checkout()):
+    released = words_in(nodes_of(release.checkout(release.LAST), "disks/codes.py"))
+    for node in nodes_of(release.checkout(release.LAST)):
         if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in code_places:
             code = node.args[code_places[name]]
             released |= words_in(ast.walk(code))
@@ -205,6 +205,6 @@ def scripts(tree):
 
 @pytest.mark.parametrize("facts", [units_and_rules, scripts])
 def test_shipped_files(facts):
-    released = set(facts(release.checkout()))
+    released = set(facts(release.checkout(release.LAST)))
     assert released
     assert released - set(facts(CHECKOUT)) == set()

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
+from lab.members import EIGHT_GPUS, settings_for
 from nodeagent.errors import UnavailableError
-from tests.support.members import EIGHT_GPUS, settings_for
 
 IS_RELEASE = importlib.util.find_spec("nodeagent.registry") is None
 if IS_RELEASE:

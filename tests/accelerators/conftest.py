@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.machines import Machine
+from lab.machines import Machine
 
 
 @pytest.fixture

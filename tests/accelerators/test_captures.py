@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from lab import nvml
+from lab.machines import KFD_NODES, MIB, Machine, verdicts
 from nodeagent.disks.status import Storage
 from nodeagent.hardware.topology import survey
 from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.settings import Settings
-from tests.support import nvml
-from tests.support.machines import KFD_NODES, MIB, Machine, verdicts
 
 ABOVE = Path(__file__).resolve().parents
 CAPTURES = next((it for up in ABOVE if (it := up / "shared/data/hardware").is_dir()), None)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.machines import verdicts
+from lab.machines import verdicts
 
 ROOT_PORT, SWITCH = "0000:00:01.0", "0000:01:00.0"
 

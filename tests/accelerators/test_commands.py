@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
+from lab import nvml
+from lab.daemon import Served
+from lab.sandbox import NOBODY
 from nodeagent.accelerators import memory
-from tests.support import nvml
-from tests.support.daemon import Served
-from tests.support.sandbox import NOBODY
 
 SAMPLE = Path(__file__).with_name("samples") / "accelerator-faults-1.json"
 TREE = """\

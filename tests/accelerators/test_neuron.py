@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.machines import verdicts
+from lab.machines import verdicts
 
 ERROR = "NEURON_HW_ERR={} instance-id=i-05 hostname=secret-host nd-id={} nc-id=0 action=TERMINATE"
 # In PCI order, each with the driver's number for it, as on a Trn2.

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
+from lab import nvml
+from lab.machines import MIB, Machine, verdicts
 from nodeagent import command
 from nodeagent.model.accelerator import Accelerator, Interconnect
-from tests.support import nvml
-from tests.support.machines import MIB, Machine, verdicts
 
 # Long enough for a loaded machine to start Python and question the GPUs that do answer.
 DEADLINE = 4

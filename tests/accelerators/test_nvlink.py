@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support import nvml
-from tests.support.machines import verdicts
+from lab import nvml
+from lab.machines import verdicts
 
 SWITCH = "0000:c0:00.0"
 # As a healthy GB200 has it: bandwidth, routes and time-outs are each "false".

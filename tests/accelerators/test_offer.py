@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
+from lab import nvml
 from nodeagent.accelerators import masks
 from nodeagent.accelerators.bus import LOST
 from nodeagent.accelerators.offer import Offer, offer
 from nodeagent.model.accelerator import Accelerator, Inventory
 from nodeagent.model.device import Link
 from nodeagent.settings.accelerators import AcceleratorSettings
-from tests.support import nvml
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 UUIDS = ["GPU-8932f937", "GPU-89aa0000", "GPU-c0ffee00", "GPU-d00d0000"]

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import nvml
-from tests.support.machines import KFD_NODES, verdicts
-from tests.support.sandbox import NOBODY
+from lab import nvml
+from lab.machines import KFD_NODES, verdicts
+from lab.sandbox import NOBODY
 
 
 def add_gpus(machine, *in_nvml):

@@ -1,8 +1,8 @@
 import pytest
 
+from lab.machines import KFD_NODES, verdicts
 from nodeagent import config
 from nodeagent.errors import SettingsError
-from tests.support.machines import KFD_NODES, verdicts
 
 GIB = 2**30
 

@@ -11,12 +11,12 @@ import psutil
 import pytest
 from structlog.testing import capture_logs
 
+from lab import nvml
+from lab.machines import settings_with, verdicts
 from nodeagent.accelerators import memory
 from nodeagent.accelerators.watch import FaultWatch
 from nodeagent.errors import NodeAgentError
 from nodeagent.settings import Settings
-from tests.support import nvml
-from tests.support.machines import settings_with, verdicts
 
 SAMPLE = Path(__file__).with_name("samples") / "accelerator-faults-1.json"
 

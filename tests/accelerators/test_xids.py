@@ -1,10 +1,10 @@
 import pytest
 
+from lab import nvml
 from nodeagent.accelerators.reports import Reader
 from nodeagent.accelerators.vendor import Rescan
 from nodeagent.hardware.kernel_log import Record
 from nodeagent.settings.accelerators import AcceleratorSettings
-from tests.support import nvml
 
 OFF_THE_BUS = [
     "NVRM: The NVIDIA GPU 0000:b3:00.0",

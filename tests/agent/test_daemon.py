@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from tests.support.daemon import METRICS, Served, uevents
-from tests.support.etcd import Etcd
-from tests.support.kubernetes import Kubernetes
-from tests.support.machines import Machine
-from tests.support.network import Network
+from lab.daemon import METRICS, Served, uevents
+from lab.etcd import Etcd
+from lab.kubernetes import Kubernetes
+from lab.machines import Machine
+from lab.network import Network
 
 # With beats this far apart, only an event can explain a change in the registry.
 QUIET = ("--ttl", "3600", "--metrics", METRICS)

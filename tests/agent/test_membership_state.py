@@ -6,6 +6,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from lab.members import Cluster
 from nodeagent import state
 from nodeagent.agent.daemon import Daemon
 from nodeagent.agent.notify import Notifier
@@ -14,7 +15,6 @@ from nodeagent.errors import NodeAgentError
 from nodeagent.model.condition import Condition
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.errors import ConflictError
-from tests.support.members import Cluster
 
 MISSING = Condition("disk_missing", "ssd0 is missing", subject="ssd0")
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from lab.daemon import METRICS, Served
+from lab.sandbox import CHECKOUT, MIB
 from nodeagent.settings.service import listen_address
-from tests.support.daemon import METRICS, Served
-from tests.support.sandbox import CHECKOUT, MIB
 
 ALERTS = CHECKOUT / "systemd/alerts.yml"
 READY_SAMPLE = Path(__file__).with_name("samples") / "ready-1.json"

@@ -1,7 +1,7 @@
 import os
 
-from tests.support.daemon import METRICS, Served
-from tests.support.etcd import Etcd
+from lab.daemon import METRICS, Served
+from lab.etcd import Etcd
 
 NFD = "[publish]\nnfd_file = '/run/nfd/nodeagent'\n"
 

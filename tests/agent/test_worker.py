@@ -1,8 +1,8 @@
 import threading
 import time
 
+from lab.network import eventually
 from nodeagent.agent.worker import Worker
-from tests.support.network import eventually
 
 
 def test_a_trigger_during_a_run_causes_exactly_one_more():

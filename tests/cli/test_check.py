@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.daemon import METRICS, Served
-from tests.support.machines import Machine
-from tests.support.sandbox import NOBODY
+from lab.daemon import METRICS, Served
+from lab.machines import Machine
+from lab.sandbox import NOBODY
 
 CHECKS = "/etc/nodeagent/checks.d"
 PORT = "sys/class/infiniband/mlx5_0/ports/1"

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from lab.members import EIGHT_GPUS, Cluster
 from nodeagent.model.condition import Condition
 from nodeagent.model.node import Advertisement
 from nodeagent.registry.kv.store import Write
-from tests.support.members import EIGHT_GPUS, Cluster
 
 
 @pytest.fixture

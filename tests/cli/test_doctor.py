@@ -1,13 +1,13 @@
 import json
 
+from lab.daemon import Served
+from lab.etcd import Authority
+from lab.machines import Machine
+from lab.network import eventually
+from lab.sandbox import NOBODY
 from nodeagent.agent.doctor.cluster import certificates
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import RegistrySettings
-from tests.support.daemon import Served
-from tests.support.etcd import Authority
-from tests.support.machines import Machine
-from tests.support.network import eventually
-from tests.support.sandbox import NOBODY
 
 LISTEN = "import signal, socket; s = socket.create_server(('', 2222)); signal.pause()"
 

@@ -13,9 +13,9 @@ from datetime import datetime
 import pytest
 from msgspec.structs import replace
 
+from lab.members import CPU, EIGHT_GPUS, Cluster
 from nodeagent.cli.views.listing import moment
 from nodeagent.model.condition import Condition
-from tests.support.members import CPU, EIGHT_GPUS, Cluster
 
 BEGAN = 1_700_000_000
 XID = Condition("fault_xid_48", "Xid 48", "unhealthy", "0000:0b:00.0", BEGAN, "Reset the GPU.")

@@ -5,11 +5,11 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.support.daemon import Served
-from tests.support.fleet import Fleet
+from lab.daemon import Served
+from lab.fleet import Fleet
+from lab.machines import Machine
+from lab.network import entered, eventually
 from tests.support.jobs import StoredCluster, with_gpus
-from tests.support.machines import Machine
-from tests.support.network import entered, eventually
 
 PRINT_ENVIRONMENT = "python -c 'import json, os; print(json.dumps(dict(os.environ)))'"
 AWKWARD = '/mnt/it\'s a "$(touch /run/ran)" `id` \\ é'

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from tests.support.daemon import METRICS, Served
-from tests.support.etcd import Etcd
+from lab.daemon import METRICS, Served
+from lab.etcd import Etcd
 
 
 def me(sandbox, *arguments):

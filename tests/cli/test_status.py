@@ -1,6 +1,6 @@
-from tests.support.daemon import Served
-from tests.support.machines import Machine
-from tests.support.sandbox import MIB, NOBODY
+from lab.daemon import Served
+from lab.machines import Machine
+from lab.sandbox import MIB, NOBODY
 
 
 def test_a_large_node_fits_one_screen_and_shows_what_is_amiss(sandbox, tmp_path):

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from tests.support.machines import Machine
-from tests.support.sandbox import NOBODY
+from lab.machines import Machine
+from lab.sandbox import NOBODY
 
 REGISTRY = "/var/lib/nodeagent/registry.db"
 TASK_0 = "/job:worker/replica:0/task:0"

@@ -8,9 +8,9 @@ import shutil
 
 import pytest
 
-from tests.support import release
+from lab import release
+from lab.sandbox import MIB
 from tests.support.disks import STATE, digest, exchange_links, mounts, put
-from tests.support.sandbox import MIB
 
 SIZE = 96 * MIB
 ROUNDS = 7
@@ -116,4 +116,4 @@ def test_no_history_costs_a_byte(sandbox, seed):
 
 def test_the_last_release_did_not_survive_such_a_history(sandbox):
     with pytest.raises(AssertionError, match=r"written over|handed out raw"):
-        History(sandbox, SEEDS[0], release.command()).play()
+        History(sandbox, SEEDS[0], release.command(release.FIRST)).play()

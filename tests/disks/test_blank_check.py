@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lab.sandbox import MIB
 from nodeagent.disks.probe.blank_check import (
     CHUNK,
     end_samples,
@@ -13,7 +14,6 @@ from nodeagent.disks.probe.blank_check import (
     read_contents,
 )
 from tests.support.disks import put
-from tests.support.sandbox import MIB
 
 NOISE = random.Random(0).randbytes(CHUNK)
 

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
+from lab.sandbox import MIB, NOBODY
 from tests.support.disks import STATE, hold, mounts, put, wrap
-from tests.support.sandbox import MIB, NOBODY
 
 APP = "/var/lib/my app"
 DESCRIBE = f"""cd '{APP}'; find . -printf '%p %y %U:%G %m %n %l\\n' | sort

@@ -5,13 +5,14 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from lab import release
+from lab.sandbox import GIB, MIB
 from nodeagent.disks.apply.raw import remember_raw
 from nodeagent.disks.apply.run import Run
 from nodeagent.disks.discover.scan import classify
 from nodeagent.disks.facts import BlockDevice, Record
 from nodeagent.disks.ledger import Ledger
 from nodeagent.settings.disks import DiskSettings, MatchRule
-from tests.support import release
 from tests.support.disks import (
     LEDGER,
     STATE,
@@ -23,7 +24,6 @@ from tests.support.disks import (
     put,
     wrap,
 )
-from tests.support.sandbox import GIB, MIB
 
 AWS = "nvme-Amazon_EC2_NVMe_Instance_Storage_"
 SIZE = 128 * MIB
@@ -36,7 +36,7 @@ SPEC = "1,scsi,block;1,scsi,fs"
 def test_a_raw_disk_and_a_filesystem_that_exchange_links_are_both_spared(sandbox, by_release):
     raw, formatted = disks = sandbox.add_google_ssds(2, size=SIZE)
     sandbox.configure("[disks]\nblock = 1")
-    sandbox.run(release.command() if by_release else "nodeagent", "mount-ssds")
+    sandbox.run(release.command(release.FIRST) if by_release else "nodeagent", "mount-ssds")
     put(raw, b"rows", UNSAMPLED)
     exchange_links(sandbox, raw, formatted)
     sandbox.reboot()
@@ -66,7 +66,9 @@ def test_a_raw_link_that_has_come_to_lead_to_a_filesystem_is_taken_back(sandbox)
 def test_a_raw_disk_is_known_by_each_of_its_links(sandbox, by_release):
     raw = sandbox.add_disk("ata-first", "wwn-first", size=SIZE)
     sandbox.configure('[[disks.match]]\nby_id = "ata-*"')
-    sandbox.run(release.command() if by_release else "nodeagent", "mount-ssds", "--block", 1)
+    sandbox.run(
+        release.command(release.FIRST) if by_release else "nodeagent", "mount-ssds", "--block", 1
+    )
     put(raw, b"rows", UNSAMPLED)
     before = digest(raw)
     sandbox.configure('[[disks.match]]\nby_id = "wwn-*"')
@@ -176,7 +178,7 @@ def test_the_state_of_another_machine_is_noticed_and_releases_no_raw_disk(sandbo
 )
 def test_what_the_last_release_left_is_taken_over_with_nothing_changed(sandbox, layout):
     raw, _, wiped, unfinished = sandbox.add_google_ssds(4)
-    old = release.command()
+    old = release.command(release.FIRST)
     sandbox.configure(f"[disks]\n{layout}")
     sandbox.write("/var/lib/app/file", "carried")
     sandbox.run(old, "mount-ssds")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from lab.sandbox import GIB, MIB, NOBODY
 from tests.support.disks import LEDGER, codes, digest, mounts, outcomes, put, wrap
-from tests.support.sandbox import GIB, MIB, NOBODY
 
 
 def places(report):

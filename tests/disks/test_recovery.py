@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from lab.sandbox import MIB
 from tests.support.disks import LEDGER, STATE, codes, digest, mounts, outcomes, put, wrap
-from tests.support.sandbox import MIB
 
 KILLED = -signal.SIGKILL
 KILL_AT = Path(__file__).with_name("kill_at.py")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from lab.network import eventually
+from lab.sandbox import CHECKOUT, MIB
 from nodeagent.disks.codes import REMEDIES, Code
 from tests.support.disks import codes, digest, hold, make_raid_member, mounts, outcomes, put, wrap
-from tests.support.network import eventually
-from tests.support.sandbox import CHECKOUT, MIB
 
 SIZE = 128 * MIB
 ZERO = "dd if=/dev/zero of=$1 conv=notrunc,fsync status=none"

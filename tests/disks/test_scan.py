@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from lab.sandbox import GIB, MIB, NOBODY
 from nodeagent.disks.discover.scan import classify
 from nodeagent.disks.facts import BlockDevice, Marks, Record
 from nodeagent.settings.disks import MatchRule
 from tests.support.disks import digest, outcomes, put
-from tests.support.sandbox import GIB, MIB, NOBODY
 
 AWS = "nvme-Amazon_EC2_NVMe_Instance_Storage_"
 

@@ -2,8 +2,8 @@
 
 import re
 
+from lab.sandbox import MIB
 from tests.support.disks import codes, digest, mounts, outcomes, put
-from tests.support.sandbox import MIB
 
 MAP = "/home/kubernetes/localssdmap.txt"
 BLOCK_LINKS = "/dev/disk/by-uuid/google-local-ssds-{}-block"

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from lab.sandbox import NOBODY
 from tests.support.disks import LEDGER, put
-from tests.support.sandbox import NOBODY
 
 PRINT_STATUS = (
     "import msgspec, nodeagent.config as config, nodeagent.disks.status as status;"

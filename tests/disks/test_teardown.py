@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from lab.sandbox import MIB, NOBODY
 from tests.support.disks import STATE, codes, digest, hold, make_raid_member, mounts, outcomes, put
-from tests.support.sandbox import MIB, NOBODY
 
 
 def test_unmounting_undoes_any_layout_and_keeps_the_data(sandbox):

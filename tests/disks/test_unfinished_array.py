@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from lab.sandbox import CHECKOUT, MIB
 from nodeagent.disks.probe.blank_check import INTENT_STAMP, stamp_block
 from tests.support.disks import digest, hold, put
-from tests.support.sandbox import CHECKOUT, MIB
 
 SIZE = 64 * MIB
 LEFTOVER = 8 * MIB

@@ -7,9 +7,9 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.support.etcd import Etcd
-from tests.support.machines import Machine
-from tests.support.network import Network
+from lab.etcd import Etcd
+from lab.machines import Machine
+from lab.network import Network
 
 PROGRAMS = Path(__file__).with_name("programs")
 TIMEOUT = 300

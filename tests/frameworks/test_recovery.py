@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.fleet import TIMEOUT, Fleet
-from tests.support.network import eventually
+from lab.fleet import TIMEOUT, Fleet
+from lab.network import eventually
 
 PROGRAMS = Path(__file__).with_name("programs")
 STALL = 5

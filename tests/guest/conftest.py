@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.guest import Guest
+from lab.guest import Guest
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from tests.support import release
+from lab import release
+from lab.guest_image import ENVIRONMENT
+from lab.sandbox import CHECKOUT, MIB
 from tests.support.disks import LEDGER, codes, outcomes
-from tests.support.guest_image import ENVIRONMENT
-from tests.support.sandbox import CHECKOUT, MIB
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1500)]
 
@@ -149,7 +149,7 @@ def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     node.add_google_ssds(2, "nvme")  # mkfs.xfs ignores the stripe of an array under 1 GiB.
     node.configure('[disks]\nraid0 = true\nfs_type = "xfs"')
     released = node.before_first_boot("/opt/release/nodeagent")
-    shutil.copytree(release.checkout() / "nodeagent", released)
+    shutil.copytree(release.checkout(release.FIRST) / "nodeagent", released)
     boot(node)
     assert "sunit=512,swidth=1024" in node.shell(f"findmnt -no OPTIONS {ARRAY}")
 

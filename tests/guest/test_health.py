@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.guest import Guest
-from tests.support.guest_image import ENVIRONMENT
-from tests.support.network import eventually
+from lab.guest import Guest
+from lab.guest_image import ENVIRONMENT
+from lab.network import eventually
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(900)]
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support import guest_image, packages
-from tests.support.guest import Guest
-from tests.support.machines import Machine
+from lab import guest_image, packages
+from lab.guest import Guest
+from lab.machines import Machine
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1200)]
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from lab.machines import verdicts
 from nodeagent.accelerators.scan import record, replay
 from nodeagent.errors import NodeAgentError
 from nodeagent.hardware import snapshot
 from nodeagent.settings import Settings
 from nodeagent.settings.accelerators import AcceleratorSettings
-from tests.support.machines import verdicts
 
 SAMPLE = Path(__file__).with_name("samples") / "snapshot-1.json"
 DEFAULTS = Settings()

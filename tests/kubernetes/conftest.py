@@ -2,12 +2,12 @@ import itertools
 
 import pytest
 
+from lab.kubernetes import Kubernetes
+from lab.sandbox import Sandbox
 from nodeagent.schedulers.publish import publish
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import RegistrySettings
 from nodeagent.settings.publish import PublishSettings
-from tests.support.kubernetes import Kubernetes
-from tests.support.sandbox import Sandbox
 
 NUMBERS = itertools.count()
 

@@ -7,11 +7,11 @@ from importlib.metadata import version
 import pytest
 import yaml
 
+from lab.kubernetes import PROGRAMS
+from lab.sandbox import CHECKOUT
 from nodeagent import config
 from nodeagent.registry.connect import kubernetes_permissions
 from nodeagent.schedulers import kubernetes
-from tests.support.kubernetes import PROGRAMS
-from tests.support.sandbox import CHECKOUT
 
 pytestmark = pytest.mark.kubernetes
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.daemon import Served
+from lab.daemon import Served
 
 pytestmark = pytest.mark.kubernetes
 

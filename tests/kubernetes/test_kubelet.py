@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab import packages
+from lab.machines import Machine
+from lab.sandbox import CHECKOUT, Sandbox
 from tests.support import kubelet as harness
-from tests.support import packages
 from tests.support.kubelet import ADDRESS, NAME, Kubelet
-from tests.support.machines import Machine
-from tests.support.sandbox import CHECKOUT, Sandbox
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(900)]
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.support.sandbox import CHECKOUT
+from lab.sandbox import CHECKOUT
 
 
 @pytest.fixture

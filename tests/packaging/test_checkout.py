@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import packages
-from tests.support.cache import cached
-from tests.support.installation import check_that_it_works
-from tests.support.sandbox import CHECKOUT, NOBODY
+from lab import packages
+from lab.cache import cached
+from lab.installation import check_that_it_works
+from lab.sandbox import CHECKOUT, NOBODY
 
 INSTALL = CHECKOUT / "scripts/install"
 

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from builder import PROJECT, architecture, pins
 from builder.tree import RELATIVE_LINK, UNITS_DATE
-from tests.support import packages
-from tests.support.sandbox import CHECKOUT
+from lab import packages
+from lab.sandbox import CHECKOUT
 
 
 @pytest.mark.parametrize("target", architecture.ARCHITECTURES, ids=lambda it: it.machine)

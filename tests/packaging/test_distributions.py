@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from tests.support import packages
-from tests.support.cache import cached
+from lab import packages
+from lab.cache import cached
+from lab.installation import check_that_it_works, overlay
 from tests.support.container import Container
-from tests.support.installation import check_that_it_works, overlay
 
 pytestmark = pytest.mark.timeout(900)
 

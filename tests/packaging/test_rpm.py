@@ -3,8 +3,8 @@
 import pytest
 
 from builder import architecture, rpm, shell
-from tests.support import packages
-from tests.support.installation import add_program, check_that_it_works, overlay
+from lab import packages
+from lab.installation import add_program, check_that_it_works, overlay
 
 SETTINGS = "/etc/nodeagent/nodeagent.toml"
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from lab import packages
+from lab.installation import add_program, check_that_it_works, overlay
+from lab.sandbox import NOBODY
 from nodeagent.cli.app import COMMANDS
-from tests.support import packages
-from tests.support.installation import add_program, check_that_it_works, overlay
-from tests.support.sandbox import NOBODY
 
 INSTALLED = "/usr/local/bin/nodeagent"
 SHIMS = {"PATH": "/run/shims:/usr/sbin:/usr/bin"}

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.support.sandbox import CHECKOUT
+from lab.sandbox import CHECKOUT
 
 UNITS = "/usr/local/lib/systemd/system"
 # Every other option of a service is suspect: dozens of them give it a private mount namespace.

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.etcd import Etcd
-from tests.support.kubernetes import Kubernetes
-from tests.support.members import Cluster
-from tests.support.namespace import Namespace
+from lab.etcd import Etcd
+from lab.kubernetes import Kubernetes
+from lab.members import Cluster
+from lab.namespace import Namespace
 
 # A backend joins the contract with its name here and a fixture NAME_url.
 BACKENDS = ("sqlite", "etcd", pytest.param("kubernetes", marks=pytest.mark.kubernetes))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.sandbox import NOBODY
+from lab.sandbox import NOBODY
 
 TWO_INTERFACES = """
     ip link add aa type veth peer bb; ip link set aa up; ip link set bb up

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.support.etcd import Etcd
-from tests.support.network import Network, eventually
+from lab.etcd import Etcd
+from lab.network import Network, eventually
 
 SETTINGS = """
 node = {{job_size = 2, takeover_after = 1}}

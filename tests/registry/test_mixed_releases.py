@@ -5,15 +5,15 @@ import subprocess
 
 import pytest
 
+from lab import release
+from lab.etcd import Etcd
+from lab.members import EIGHT_GPUS, Cluster
 from nodeagent.registry.errors import NotMemberError
-from tests.support import release
-from tests.support.etcd import Etcd
-from tests.support.members import EIGHT_GPUS, Cluster
 
 
 @pytest.fixture
 def old():
-    return str(release.command())
+    return str(release.command(release.FIRST))
 
 
 def test_released_and_new_daemons_share_one_etcd(sandbox, tmp_path, old):

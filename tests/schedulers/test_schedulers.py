@@ -3,12 +3,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from lab.machines import Machine
+from lab.sandbox import NOBODY
 from nodeagent import config
 from nodeagent.errors import NodeAgentError, SettingsError
 from nodeagent.schedulers.publish import publish
 from tests.support.advertised import advertised, gpu
-from tests.support.machines import Machine
-from tests.support.sandbox import NOBODY
 
 NFD_FILE = "/etc/kubernetes/node-feature-discovery/features.d/nodeagent"
 

@@ -1,10 +1,10 @@
 import pytest
 
+from lab import nvml
+from lab.daemon import Served
+from lab.etcd import Etcd
+from lab.machines import Machine
 from nodeagent.schedulers.slurm_drain import SlurmNode, decide
-from tests.support import nvml
-from tests.support.daemon import Served
-from tests.support.etcd import Etcd
-from tests.support.machines import Machine
 from tests.support.slurm import NODE, Slurm
 
 DRAIN = ["State=DRAIN", "Reason=nodeagent: broken"]

@@ -3,6 +3,7 @@
 import re
 import time
 
+from lab.machines import Machine
 from nodeagent.disks.status import Storage
 from nodeagent.hardware.kernel_log import Record
 from nodeagent.health.checks.machine import MachineChecks
@@ -10,7 +11,6 @@ from nodeagent.health.checks.slow import run_slow_checks
 from nodeagent.model.disk import Disk
 from nodeagent.settings import Settings
 from nodeagent.settings.health import HealthSettings
-from tests.support.machines import Machine
 
 
 class Checked(Machine):

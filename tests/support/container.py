@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support import packages
+from lab import packages
 
 BUNDLE = "/run/container/bundle"
 

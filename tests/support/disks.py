@@ -5,7 +5,7 @@ import os
 import struct
 import time
 
-from tests.support.sandbox import BY_ID, MIB
+from lab.sandbox import BY_ID, MIB
 
 STATE = "/var/lib/nodeagent"
 LEDGER = f"{STATE}/disks.json"

@@ -12,11 +12,11 @@ import sys
 import time
 from pathlib import Path
 
-from tests.support import packages
-from tests.support.cache import cached
-from tests.support.kubernetes import PROGRAMS, SERVICE_ADDRESS, Kubernetes
-from tests.support.network import eventually
-from tests.support.sandbox import ENVIRONMENT
+from lab import packages
+from lab.cache import cached
+from lab.kubernetes import PROGRAMS, SERVICE_ADDRESS, Kubernetes
+from lab.network import eventually
+from lab.sandbox import ENVIRONMENT
 
 FILES = Path(__file__).with_name("kubelet_files")
 NAME = "kubelet-node"

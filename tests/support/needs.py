@@ -3,7 +3,8 @@
 import functools
 import inspect
 
-# A class or function in tests/support, and the mark for the tests that come to use it.
+OURS = "lab.", "tests."
+# A class or function in lab/, and the mark for the tests that come to use it.
 MARKS = {
     "sandbox.Sandbox": "root",
     "guest.Guest": "root",
@@ -24,7 +25,7 @@ def _marks(function):
         if (each := waiting.pop()) not in reached:
             reached.add(each)
             waiting += _used_by(each)
-    names = {f"{it.__module__}.{it.__name__}".removeprefix("tests.support.") for it in reached}
+    names = {f"{it.__module__}.{it.__name__}".removeprefix("lab.") for it in reached}
     return {MARKS[name] for name in names & MARKS.keys()}
 
 
@@ -35,7 +36,7 @@ def _used_by(definition):
         return _ours([*vars(definition).values(), *definition.__bases__])
     names = _names(definition.__code__)
     named = [definition.__globals__.get(name) for name in names]
-    modules = [it for it in named if inspect.ismodule(it) and it.__name__.startswith("tests.")]
+    modules = [it for it in named if inspect.ismodule(it) and it.__name__.startswith(OURS)]
     return _ours([*named, *(vars(module).get(name) for module in modules for name in names)])
 
 
@@ -47,4 +48,4 @@ def _names(code):
 def _ours(values):
     unwrapped = (inspect.unwrap(it) for it in values if callable(it))
     definitions = (it for it in unwrapped if inspect.isclass(it) or inspect.isfunction(it))
-    return [it for it in definitions if str(it.__module__).startswith("tests.")]
+    return [it for it in definitions if str(it.__module__).startswith(OURS)]

@@ -3,9 +3,9 @@
 import re
 import subprocess
 
-from tests.support.cache import cached
-from tests.support.network import eventually
-from tests.support.sandbox import CHECKOUT
+from lab.cache import cached
+from lab.network import eventually
+from lab.sandbox import CHECKOUT
 
 # They are unpacked and never installed, which would start their services on this machine.
 PACKAGES = (

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support.network import eventually
+from lab.network import eventually
 
 HOUR = 3600
 

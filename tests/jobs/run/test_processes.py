@@ -7,11 +7,11 @@ from subprocess import PIPE, STDOUT
 import psutil
 import pytest
 
+from lab.network import entered, eventually
+from lab.sandbox import NOBODY
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.ports import FreshPorts, bound
 from tests.support.jobs import StoredCluster, with_gpus
-from tests.support.network import entered, eventually
-from tests.support.sandbox import NOBODY
 
 # A child, one in a session of its own, and an orphan. None of them heeds SIGTERM.
 STUBBORN_TREE = "trap '' TERM; sleep 901 & setsid sleep 902 & (setsid sleep 903 &); echo up; wait"

@@ -1,11 +1,11 @@
 from queue import SimpleQueue
 from unittest.mock import Mock
 
+from lab.members import Cluster
+from lab.network import eventually
 from nodeagent.jobs.run.effects import Proposal
 from nodeagent.jobs.run.registry_io import RegistryIO
 from nodeagent.model.run import Offer, Participant, Run, Spec
-from tests.support.members import Cluster
-from tests.support.network import eventually
 
 
 def test_a_node_is_not_taken_for_lost_if_a_fresh_look_finds_it(tmp_path):

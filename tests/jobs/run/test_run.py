@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tests.support.daemon import Served
-from tests.support.fleet import Fleet
-from tests.support.machines import Machine
-from tests.support.network import eventually
+from lab.daemon import Served
+from lab.fleet import Fleet
+from lab.machines import Machine
+from lab.network import eventually
 
 
 @pytest.fixture

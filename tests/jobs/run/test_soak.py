@@ -8,8 +8,8 @@ from collections import defaultdict
 
 import pytest
 
-from tests.support.fleet import TIMEOUT, Fleet
-from tests.support.network import eventually
+from lab.fleet import TIMEOUT, Fleet
+from lab.network import eventually
 
 SIZE = 3
 FAULTS = 50

@@ -2,10 +2,10 @@
 
 import time
 
+from lab.members import CPU, DEGRADED, UNHEALTHY
+from lab.network import eventually
 from nodeagent.model.event import Event
 from nodeagent.registry import history
-from tests.support.members import CPU, DEGRADED, UNHEALTHY
-from tests.support.network import eventually
 
 ALONE = {"job_size": 1, "takeover_after": 0.01}
 

@@ -1,9 +1,9 @@
 """Draining and evicting many nodes."""
 
+from lab.network import eventually
 from nodeagent.errors import UnavailableError
 from nodeagent.registry import fleet
 from nodeagent.registry.errors import NotMemberError
-from tests.support.network import eventually
 
 
 def test_one_unknown_name_does_not_stop_the_others(cluster):

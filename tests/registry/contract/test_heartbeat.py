@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab.members import CPU, DEGRADED, EIGHT_GPUS, SHORT, UNHEALTHY
+from lab.network import eventually
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.errors import CloneError, ConflictError, JobFullError, NotMemberError
 from nodeagent.version import __version__
-from tests.support.members import CPU, DEGRADED, EIGHT_GPUS, SHORT, UNHEALTHY
-from tests.support.network import eventually
 
 SIZED = {"job_size": 2, "takeover_after": 0.01}
 ALONE = {"job_size": 1, "takeover_after": 0.01}

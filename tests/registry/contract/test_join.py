@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab.members import EIGHT_GPUS, Cluster
 from nodeagent.errors import NodeAgentError
 from nodeagent.model.address import Address
 from nodeagent.model.condition import Condition
 from nodeagent.model.node import Advertisement
 from nodeagent.registry.errors import ConflictError, JobFullError, NotMemberError
-from tests.support.members import EIGHT_GPUS, Cluster
 
 
 def at_once(work, items):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from lab.network import eventually
 from nodeagent.model.run import Offer, Participant, Result, Run, Seat, Spec
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import CloneError
@@ -18,7 +19,6 @@ from nodeagent.registry.runs import (
     encode_participant,
     encode_run,
 )
-from tests.support.network import eventually
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUN = Run("id", 1, Spec("torch", 1), 3, "a")

@@ -1,12 +1,12 @@
 import pytest
 
+from lab.members import EIGHT_GPUS, UNHEALTHY
+from lab.network import eventually
 from nodeagent.errors import UsageError
 from nodeagent.model.condition import Condition
 from nodeagent.model.node import Advertisement
 from nodeagent.registry.errors import NotMemberError
 from nodeagent.registry.wait import WaitTimeoutError, parse_counts, wait_for
-from tests.support.members import EIGHT_GPUS, UNHEALTHY
-from tests.support.network import eventually
 
 
 @pytest.mark.parametrize(

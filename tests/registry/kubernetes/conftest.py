@@ -1,7 +1,7 @@
 import pytest
 
+from lab.members import Cluster
 from nodeagent.registry.kubernetes.clock import clock_of
-from tests.support.members import Cluster
 
 
 class Objects:

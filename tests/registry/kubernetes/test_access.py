@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from lab.members import CPU, DEGRADED, Cluster
+from lab.network import eventually
 from nodeagent.errors import SettingsError
 from nodeagent.kubernetes.client import Client
 from nodeagent.kubernetes.errors import ForbiddenError
@@ -14,8 +16,6 @@ from nodeagent.registry.connect import kubernetes_permissions
 from nodeagent.registry.errors import ConflictError
 from nodeagent.registry.kubernetes import survey
 from nodeagent.registry.wait import wait_for
-from tests.support.members import CPU, DEGRADED, Cluster
-from tests.support.network import eventually
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from lab.daemon import Served
+from lab.fleet import TIMEOUT, Fleet
+from lab.kubernetes import Kubernetes
+from lab.members import Cluster
+from lab.namespace import Namespace
+from lab.network import HUB_ADDRESS, Network, eventually
 from nodeagent.registry.kubernetes.clock import RESOLUTION
-from tests.support.daemon import Served
-from tests.support.fleet import TIMEOUT, Fleet
-from tests.support.kubernetes import Kubernetes
-from tests.support.members import Cluster
-from tests.support.namespace import Namespace
-from tests.support.network import HUB_ADDRESS, Network, eventually
 
 TRAINING = Path(__file__).parents[2] / "frameworks/programs/torch_training.py"
 STALL = 8

@@ -6,14 +6,14 @@ import json
 
 import pytest
 
+from lab.members import CPU, Cluster
+from lab.network import eventually
 from nodeagent.errors import UnavailableError
 from nodeagent.kubernetes.errors import UnreachableError
 from nodeagent.model.node import Removed, Spare
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import BadRecordError, ConflictError
 from nodeagent.registry.kubernetes import claims, expiry, heartbeat
-from tests.support.members import CPU, Cluster
-from tests.support.network import eventually
 
 ALONE = {"job_size": 1, "takeover_after": 0.01}
 LEASE = "task.worker.0"

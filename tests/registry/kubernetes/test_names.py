@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lab.members import Cluster
 from nodeagent import config
 from nodeagent.errors import UsageError
 from nodeagent.registry.kubernetes.names import escaped
-from tests.support.members import Cluster
 
 ALIKE = ["a-b", "a_b", "a.b", "a--b", "_a", "a-", "a" * 253, "a" * 252 + "b", "_"]
 

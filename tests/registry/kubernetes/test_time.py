@@ -7,6 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from lab.members import CPU, Cluster, settings_for
+from lab.namespace import VERBS
+from lab.network import eventually
 from nodeagent.errors import UnavailableError
 from nodeagent.registry import fleet
 from nodeagent.registry.connect import open_registry
@@ -15,9 +18,6 @@ from nodeagent.registry.kubernetes.api import Listed
 from nodeagent.registry.kubernetes.clock import clock_of
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.wait import wait_for
-from tests.support.members import CPU, Cluster, settings_for
-from tests.support.namespace import VERBS
-from tests.support.network import eventually
 
 ALONE = {"job_size": 1, "takeover_after": 0.01}
 DAY = 24 * 3600

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.members import Cluster
+from lab.members import Cluster
 
 
 @pytest.fixture(params=["sqlite", "etcd"])

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from lab.members import EIGHT_GPUS, SHORT, Cluster
 from nodeagent.registry.wait import wait_for
-from tests.support.members import EIGHT_GPUS, SHORT, Cluster
 
 SENT = "etcd_network_client_grpc_sent_bytes_total"
 

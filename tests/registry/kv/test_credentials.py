@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from lab.etcd import Authority, Etcd
+from lab.members import Cluster
 from nodeagent.errors import SettingsError, UnavailableError
-from tests.support.etcd import Authority, Etcd
-from tests.support.members import Cluster
 
 PASSWORD = "sésame, with spaces"
 

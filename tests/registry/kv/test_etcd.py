@@ -9,12 +9,12 @@ import time
 
 import pytest
 
+from lab.etcd import Etcd, unused_loopback_host
+from lab.members import CPU, Cluster, settings_for
 from nodeagent.errors import UnavailableError
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import ConflictError, LeaseLostError
 from nodeagent.registry.kv.store import Write, new_lease
-from tests.support.etcd import Etcd, unused_loopback_host
-from tests.support.members import CPU, Cluster, settings_for
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab.etcd import EtcdCluster
+from lab.members import Cluster
+from lab.network import Network, entered, eventually
 from nodeagent.errors import UnavailableError
 from nodeagent.registry.kv.store import Read
-from tests.support.etcd import EtcdCluster
-from tests.support.members import Cluster
-from tests.support.network import Network, entered, eventually
 
 WAVE = 48
 TIMEOUT = 120

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from lab.members import CPU, EIGHT_GPUS, Cluster
 from nodeagent.model.condition import Condition
 from nodeagent.registry.errors import BadRecordError
 from nodeagent.registry.kv.store import Read, Write
-from tests.support.members import CPU, EIGHT_GPUS, Cluster
 
 SAMPLES = Path(__file__).with_name("samples")
 RECORD = json.loads((SAMPLES / "record-1.json").read_text())

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from lab.members import CPU, Cluster
+from lab.network import eventually
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.kv.keyspace import LAST_SEEN_SECONDS
 from nodeagent.registry.kv.store import Write
 from nodeagent.registry.wait import wait_for
-from tests.support.members import CPU, Cluster
-from tests.support.network import eventually
 
 
 class SqliteFile:

@@ -5,12 +5,12 @@ from unittest.mock import Mock
 
 import pytest
 
+from lab.members import CPU, Cluster
+from lab.network import eventually
 from nodeagent.errors import UnavailableError
 from nodeagent.registry import fleet
 from nodeagent.registry.errors import JobFullError
 from nodeagent.registry.kv.store import Read, Write, new_lease
-from tests.support.members import CPU, Cluster
-from tests.support.network import eventually
 
 SIZED = {"job_size": 2, "takeover_after": 0.01}
 

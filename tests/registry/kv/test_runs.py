@@ -3,9 +3,9 @@ from unittest.mock import Mock
 
 from msgspec.structs import replace
 
+from lab.members import Cluster
 from nodeagent.model.run import Offer, Participant
 from nodeagent.registry.kv import runs as kv_runs
-from tests.support.members import Cluster
 
 
 def test_a_record_that_a_snapshot_brought_back_with_its_lease_is_put_right(etcd, monkeypatch):

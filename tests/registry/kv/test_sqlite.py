@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from lab.members import Cluster
 from nodeagent.errors import NodeAgentError, UnavailableError
-from tests.support.members import Cluster
 
 
 @pytest.fixture

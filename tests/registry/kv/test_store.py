@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from lab.network import eventually
 from nodeagent.registry.errors import LeaseLostError
 from nodeagent.registry.kv.store import ABSENT, Read, Write, new_lease
-from tests.support.network import eventually
 
 
 @pytest.fixture

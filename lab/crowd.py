@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import release
-from tests.support.etcd import Etcd
-from tests.support.sandbox import CHECKOUT
+from lab import release
+from lab.etcd import Etcd
+from lab.sandbox import CHECKOUT
 
 PROCESSES = min(len(os.sched_getaffinity(0)), 4)
 PROGRAM = CHECKOUT / "benchmarks/programs/crowd.py"
@@ -75,4 +75,6 @@ def command(etcd, *arguments, released=False):
 
 
 def _environment(released):
-    return os.environ | {"PYTHONPATH": str(release.checkout() if released else CHECKOUT)}
+    return os.environ | {
+        "PYTHONPATH": str(release.checkout(release.LAST) if released else CHECKOUT)
+    }

@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
+from lab import nvml
 from nodeagent.accelerators.offer import offer
 from nodeagent.accelerators.scan import scan_accelerators
 from nodeagent.accelerators.watch import forget, scan_and_remember
@@ -20,7 +21,6 @@ from nodeagent.hardware.source import LiveSource
 from nodeagent.settings import Settings
 from nodeagent.settings.accelerators import AcceleratorSettings
 from nodeagent.settings.health import HealthSettings
-from tests.support import nvml
 
 MIB = 2**20
 CPUS_PER_NODE = 8

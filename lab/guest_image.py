@@ -6,14 +6,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support import packages
-from tests.support.cache import cached
+from lab import packages
+from lab.cache import cached
 
 FILES = Path(__file__).with_name("guest_files")
 
 SUITE = "bookworm"
 # What the released package counts on, and what it takes to boot.
-PACKAGES = "python3,systemd-sysv,udev,e2fsprogs,xfsprogs,mdadm"
+PACKAGES = "python3,systemd-sysv,udev,e2fsprogs,xfsprogs,mdadm,cryptsetup-bin,dmsetup,nvme-cli"
 BOOT_PACKAGES = "dbus,kmod,linux-image-cloud-amd64,tiny-initramfs"
 ENVIRONMENT = "/usr/lib/nodeagent"
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import urllib3
 
-from tests.support.network import entered, eventually
+from lab.network import entered, eventually
 
 CLIENT_PORT = 23790
 PEER_PORT = 23800

@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.support.sandbox import Sandbox
+from lab.sandbox import Sandbox
 
 HUB_ADDRESS = "10.77.0.1"
 HUB_ADDRESS6 = "fd77::1"

@@ -10,8 +10,8 @@ from pathlib import Path
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.network import entered, eventually
-from tests.support.sandbox import assert_no_crash
+from lab.network import entered, eventually
+from lab.sandbox import assert_no_crash
 
 METRICS = "127.0.0.1:9477"
 NETLINK_KOBJECT_UEVENT = 15

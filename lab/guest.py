@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import guest_image
-from tests.support.sandbox import assert_no_crash
+from lab import guest_image
+from lab.sandbox import assert_no_crash
 
 GIB = 2**30
 TIMEOUT = 600

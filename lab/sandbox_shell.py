@@ -5,7 +5,7 @@ import signal
 import sys
 import tempfile
 
-from tests.support.sandbox import CHECKOUT, GIB, Sandbox
+from lab.sandbox import CHECKOUT, GIB, Sandbox
 
 SSD_COUNT = 4
 PASSED_ON = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "NODEAGENT_", "NODE_LOCAL_SSDS_")

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support.sandbox import CHECKOUT
+from lab.sandbox import CHECKOUT
 
 sys.path.append(str(CHECKOUT / "packaging"))
 

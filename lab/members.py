@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 
+from lab.network import eventually
 from nodeagent.model.condition import Condition
 from nodeagent.model.device import Device
 from nodeagent.model.disk import Disk
@@ -11,7 +12,6 @@ from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import ConflictError, JobFullError
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import NodeSettings, RegistrySettings
-from tests.support.network import eventually
 
 CLUSTER_NUMBERS = itertools.count()
 CPU = Advertisement(devices=(Device("CPU", 0),))

@@ -12,9 +12,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from tests.support import release
-from tests.support.cache import SOURCES, cached, contents
-from tests.support.sandbox import CHECKOUT
+from lab import release
+from lab.cache import SOURCES, cached, contents
+from lab.sandbox import CHECKOUT
 
 
 @functools.cache
@@ -61,8 +61,8 @@ def released_deb():
 
     def build(folder):
         with tempfile.TemporaryDirectory() as copy:
-            shutil.copytree(release.checkout(), copy, dirs_exist_ok=True)
+            shutil.copytree(release.checkout(release.FIRST), copy, dirs_exist_ok=True)
             Path(copy, ".venv").symlink_to(CHECKOUT / ".venv")  # It wants only a pip.
             subprocess.run([Path(copy, "scripts/build-deb"), folder], check=True)
 
-    return next(cached("packages/released-deb", [release.COMMIT.encode()], build).iterdir())
+    return next(cached("packages/released-deb", [release.FIRST.encode()], build).iterdir())

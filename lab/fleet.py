@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import psutil
 
+from lab.etcd import Etcd, EtcdCluster
+from lab.members import CPU, Cluster
+from lab.network import Network, entered, eventually
+from lab.sandbox import assert_no_crash
 from nodeagent.jobs.run.report import reports
-from tests.support.etcd import Etcd, EtcdCluster
-from tests.support.members import CPU, Cluster
-from tests.support.network import Network, entered, eventually
-from tests.support.sandbox import assert_no_crash
 
 LOCKSTEP = Path(__file__).with_name("lockstep.py")
 TIMEOUT = 240

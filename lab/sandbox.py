@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+CHECKOUT = Path(__file__).resolve().parents[1]
 INIT = Path(__file__).with_name("sandbox_init.sh")
 BY_ID = "/dev/disk/by-id"
 MIB = 2**20

@@ -10,8 +10,8 @@ from subprocess import PIPE
 from rich.console import Console
 from rich.text import Text
 
-from tests.support.fleet import Fleet
-from tests.support.network import eventually
+from lab.fleet import Fleet
+from lab.network import eventually
 
 COLOURS = {"node-a": "cyan", "node-b": "green", "node-c": "magenta", "node-d": "yellow"}
 SIZE = 3

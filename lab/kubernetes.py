@@ -13,9 +13,9 @@ import time
 import urllib3
 import yaml
 
-from tests.support.etcd import unused_loopback_host
-from tests.support.network import entered
-from tests.support.sandbox import CHECKOUT, ENVIRONMENT
+from lab.etcd import unused_loopback_host
+from lab.network import entered
+from lab.sandbox import CHECKOUT, ENVIRONMENT
 
 PROGRAMS = CHECKOUT / ".cache/kubernetes/bin"
 RBAC = CHECKOUT / "packaging/examples/kubernetes-rbac.yaml"

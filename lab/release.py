@@ -1,21 +1,22 @@
-"""The last release, installed from git, for tests of what must keep working."""
+"""The releases, installed from git, for tests of what must keep working."""
 
 import functools
 import subprocess
 import sys
 
-from tests.support.cache import cached
-from tests.support.sandbox import CHECKOUT
+from lab.cache import cached
+from lab.sandbox import CHECKOUT
 
-COMMIT = "1d29bb2"
+FIRST = "1d29bb2"  # 0.1.0
+LAST = "d1a5f28"  # 0.2.0
 
 
 @functools.cache
-def checkout():
+def checkout(commit):
     """The release's files, and `bin/nodeagent`, which runs them on this checkout's libraries."""
 
     def build(folder):
-        archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", COMMIT])
+        archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", commit])
         subprocess.run(["tar", "--extract", "--directory", folder], input=archive, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "nodeagent"], check=True)
         script = folder / "bin/nodeagent"
@@ -27,9 +28,9 @@ def checkout():
         )
         script.chmod(0o755)
 
-    return cached("release", [COMMIT.encode(), sys.executable.encode()], build)
+    return cached(f"releases/{commit}", [sys.executable.encode()], build)
 
 
-def command():
+def command(commit):
     """What to run in place of `nodeagent`, in a sandbox or outside."""
-    return checkout() / "bin/nodeagent"
+    return checkout(commit) / "bin/nodeagent"
