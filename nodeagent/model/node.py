@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from nodeagent.model.condition import Condition, Health, worst
 from nodeagent.model.device import Device
@@ -27,6 +26,8 @@ class Advertisement(Struct, frozen=True):
     """From wide to narrow, such as block-2/rack-7."""
     withdrawn: tuple[str, ...] = ()
     """The PCI addresses of the accelerators that a fault keeps out of `devices`."""
+    facts: dict[str, str] = {}
+    """Versions, counts and rates that nodes of one kind should share, for `nodes --diff`."""
 
 
 class _Node(Struct, frozen=True):
@@ -52,7 +53,7 @@ class _Node(Struct, frozen=True):
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
-        return self.advertisement.conditions or _implied_conditions(self.advertisement)
+        return self.advertisement.conditions
 
     @property
     def health(self) -> Health:
@@ -62,23 +63,6 @@ class _Node(Struct, frozen=True):
     def fit(self) -> bool:
         """Whether it may be given work: ready, and so not drained, and not unhealthy."""
         return self.ready and self.health != "unhealthy"
-
-
-def _implied_conditions(advertisement: Advertisement) -> tuple[Condition, ...]:
-    """An agent of release 0.1 judges no conditions, and gives only reasons and devices' health."""
-    return (
-        *(replace(reason, health="unhealthy") for reason in advertisement.reasons),
-        *(
-            Condition(
-                "device_degraded",
-                f"{device.type} {device.ordinal} is degraded",
-                "degraded",
-                device.pci_address,
-            )
-            for device in advertisement.devices
-            if device.health == "degraded" and not device.type.startswith("XLA_")
-        ),
-    )
 
 
 class Member(_Node, frozen=True):
@@ -99,9 +83,9 @@ class Member(_Node, frozen=True):
     job_size: int | None = None
     """How many tasks its settings say that the job has."""
     version: str | None = None
-    """Its agent's. None for release 0.1, which does not say."""
+    """Its agent's, if the record says."""
     drained_since: float | None = None
-    """None if the drain is older than its task, or was made by release 0.1."""
+    """None if the drain is older than its task."""
 
 
 class Spare(_Node, frozen=True):

@@ -14,10 +14,10 @@ Evicted = Member | Spare | BadRecord
 
 
 def drain(
-    registry: Registry, names: Iterable[str], reason: str | None, by: str
+    registry: Registry, names: Iterable[str], reason: str | None, by: str, *, unjoined: bool = False
 ) -> dict[str, Member | Spare | Removed | NodeAgentError]:
     """With no reason, undrain. Gives each node as it now is, or why that failed."""
-    return _each(names, lambda name: registry.drain(name, reason, by))
+    return _each(names, lambda name: registry.drain(name, reason, by, unjoined=unjoined))
 
 
 def evict(

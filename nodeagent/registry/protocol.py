@@ -86,11 +86,14 @@ class Registry(Protocol):
     def census(self) -> Census:
         """Counts, in a reply whose size does not grow with the cluster."""
 
-    def drain(self, name: str, reason: str | None, by: str) -> Member | Spare | Removed:
+    def drain(
+        self, name: str, reason: str | None, by: str, *, unjoined: bool = False
+    ) -> Member | Spare | Removed:
         """Drain a node or, with no reason, lift its drain. A drain outlasts the node's task.
 
         Raises NotMemberError for an unknown name, and for a node that left or was evicted, unless
         it is drained. One that was replaced, or was a spare, may come back and so can be drained.
+        With `unjoined` any name can, and the node is drained from the moment that it joins.
         """
 
     def remove(

@@ -13,14 +13,16 @@ from nodeagent.registry.kubernetes.space import NodeObjects, Space
 from nodeagent.registry.records import Record, with_drain
 
 
-def drain(space: Space, name: str, reason: str | None, by: str) -> Member | Spare | Removed:
+def drain(
+    space: Space, name: str, reason: str | None, by: str, *, unjoined: bool
+) -> Member | Spare | Removed:
     def step(_: int) -> Member | Spare | Removed:
         own = space.read(name)
         found = space.found(own)
         if isinstance(found, BadRecord):
             raise BadRecordError(found)
         expected_back = own.config_map and not tombstones.left_or_evicted(own.tombstone)
-        if not (found or expected_back or own.drained is not None):
+        if not (found or expected_back or unjoined or own.drained is not None):
             raise space.not_member(own)
         if own.drained != reason:
             event = history.drain_event(name, reason, by)

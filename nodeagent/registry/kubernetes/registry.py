@@ -55,8 +55,10 @@ class KubernetesRegistry(Registry):
     def census(self) -> Census:
         return survey(self.space, self._beat_seconds).census
 
-    def drain(self, name: str, reason: str | None, by: str) -> Member | Spare | Removed:
-        return operations.drain(self.space, name, reason, by)
+    def drain(
+        self, name: str, reason: str | None, by: str, *, unjoined: bool = False
+    ) -> Member | Spare | Removed:
+        return operations.drain(self.space, name, reason, by, unjoined=unjoined)
 
     def remove(
         self, name: str, by: str | None = None, down_for: float | None = None

@@ -18,11 +18,13 @@ MAX_HISTORIES = 20_000
 FORGOTTEN_AT_ONCE = 100
 
 
-def drain(space: Keyspace, name: str, reason: str | None, by: str) -> Member | Spare | Removed:
+def drain(
+    space: Keyspace, name: str, reason: str | None, by: str, *, unjoined: bool
+) -> Member | Spare | Removed:
     for _ in space.attempts():
         own, change = space.node_keys(name), Change(space)
         expected_back = (own.tombstone or own.history) and not own.left_or_evicted
-        if not (own.stored or own.spare or expected_back or own.drained() is not None):
+        if not (own.stored or own.spare or expected_back or unjoined or own.drained() is not None):
             raise space.not_member(own)
         put_drain(change, own, reason, history.drain_event(name, reason, by))
         with suppress(LeaseLostError):  # A spare has just lapsed.

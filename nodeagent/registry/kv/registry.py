@@ -68,8 +68,10 @@ class KvRegistry(Registry):
         number = Generation.of(self.space.keys, entries_of([generation])).number
         return Census(records.total, present.total, number)
 
-    def drain(self, name: str, reason: str | None, by: str) -> Member | Spare | Removed:
-        return operations.drain(self.space, name, reason, by)
+    def drain(
+        self, name: str, reason: str | None, by: str, *, unjoined: bool = False
+    ) -> Member | Spare | Removed:
+        return operations.drain(self.space, name, reason, by, unjoined=unjoined)
 
     def remove(
         self, name: str, by: str | None = None, down_for: float | None = None

@@ -46,7 +46,7 @@ def test_a_node_that_came_back_after_it_was_listed_is_not_evicted(cluster, monke
 
 
 def test_after_an_outage_the_other_nodes_are_not_each_waited_for(cluster, monkeypatch):
-    def away(name, *_):
+    def away(name, *_, **__):
         tried.append(name)
         raise outage
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from lab.members import CPU, EIGHT_GPUS, Cluster
-from nodeagent.model.condition import Condition
 from nodeagent.registry.errors import BadRecordError
 from nodeagent.registry.kv.store import Read, Write
 
@@ -97,17 +96,6 @@ def test_evicting_frees_the_claims_of_a_record_that_was_deleted_by_hand(cluster)
     plant(cluster, "a", None)
     assert cluster.registry.remove("a", "ops").problem == "is missing"
     assert cluster.join("b").task == 0
-
-
-def test_a_record_of_the_first_release_gets_conditions_from_its_reasons_and_devices(cluster):
-    degraded = GPU | {"health": "degraded", "pci_address": "0000:04:00.0"}
-    plant(cluster, "b", variant(advertisement={"devices": [degraded], "reasons": [FAULT]}))
-    member = cluster.registry.member("b")
-    assert (member.version, member.health) == (None, "unhealthy")
-    assert member.conditions == (
-        Condition("xid", "Xid 48", "unhealthy"),
-        Condition("device_degraded", "GPU 0 is degraded", "degraded", "0000:04:00.0"),
-    )
 
 
 def test_the_roster_reads_the_records_that_have_no_brief_however_many(cluster):
