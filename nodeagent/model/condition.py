@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -14,9 +15,17 @@ HEALTH_STATES: tuple[Health, ...] = get_args(Health)
 NODE_HEALTH_STATES: tuple[Health, ...] = ("healthy", "degraded", "unhealthy")
 
 
+class ConditionCode(StrEnum):
+    """The base of the enums that name conditions.
+
+    A file that finds conditions declares their codes in a subclass, each with a docstring on the
+    line below it. `health.catalogue` collects them for the reference.
+    """
+
+
 class Condition(Struct, frozen=True, omit_defaults=True):
     code: str
-    """For programs, so it never changes."""
+    """A `ConditionCode`, or another release's. It is for programs, so it never changes."""
     message: str
     health: Health | None = None
     """None leaves it to `health.evaluate` to say how bad this is."""

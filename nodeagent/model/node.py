@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from nodeagent.model.condition import Condition, Health, worst
+from nodeagent.model.condition import Condition, Health
 from nodeagent.model.device import Device
 from nodeagent.model.disk import Disk
+from nodeagent.model.fitness import Fitness
 from nodeagent.model.limits import Index, Timestamp
 
 
@@ -29,6 +31,11 @@ class Advertisement(Struct, frozen=True):
     facts: dict[str, str] = {}
     """Versions, counts and rates that nodes of one kind should share, for `nodes --diff`."""
 
+    @property
+    def fitness(self) -> Fitness:
+        """By the machine alone. `Member.fitness` adds the drain and the heartbeat."""
+        return Fitness(self.conditions, self.reasons)
+
 
 class _Node(Struct, frozen=True):
     """What follows from a node's advertisement and drain, whether or not it has a task."""
@@ -43,13 +50,16 @@ class _Node(Struct, frozen=True):
         def state(self) -> str: ...
 
     @property
+    def fitness(self) -> Fitness:
+        return replace(self.advertisement.fitness, drained=self.drained, down=self.state != "up")
+
+    @property
     def reasons(self) -> tuple[Condition, ...]:
-        drained = () if self.drained is None else (Condition("drained", self.drained),)
-        return drained + self.advertisement.reasons
+        return self.fitness.reasons
 
     @property
     def ready(self) -> bool:
-        return self.state == "up" and not self.reasons
+        return self.fitness.ready
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -57,12 +67,11 @@ class _Node(Struct, frozen=True):
 
     @property
     def health(self) -> Health:
-        return worst(self.conditions)
+        return self.fitness.health
 
     @property
     def fit(self) -> bool:
-        """Whether it may be given work: ready, and so not drained, and not unhealthy."""
-        return self.ready and self.health != "unhealthy"
+        return self.fitness.fit
 
 
 class Member(_Node, frozen=True):
