@@ -1,0 +1,88 @@
+"""Calls a peer. Every call blocks, so a supervisor makes it on a thread apart from its loop."""
+
+import socket
+from contextlib import ExitStack, suppress
+
+from msgspec import Struct
+
+from nodeagent.jobs.peers.errors import (
+    PeerError,
+    PeerHungUpError,
+    PeerRefusedError,
+    PeerSilentError,
+)
+from nodeagent.jobs.peers.keys import Identity
+from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link, Message, Service, as_peer_errors
+
+
+class Peer(Struct, frozen=True, array_like=True):
+    """Where a peer listens, and the public key that it must prove."""
+
+    host: str
+    port: int
+    key: str
+
+
+def connect(
+    identity: Identity, peer: Peer, timeout: float, service: Service = Service.SUPERVISOR
+) -> Link:
+    """Open a link, on which each step may take `timeout` seconds."""
+    try:
+        context = identity.context(peer.key, server=False)
+    except ValueError:
+        raise PeerHungUpError(f"the record of {peer.host} holds no valid key") from None
+    with _dial(peer, timeout) as plain, as_peer_errors(), ExitStack() as on_failure:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        plain.sendall(GREETING.pack(PROTOCOL, service, identity.key.encode()))
+        link = Link(on_failure.enter_context(context.wrap_socket(plain)), peer.key, timeout)
+        on_failure.pop_all()
+        return link
+
+
+def _dial(peer: Peer, timeout: float) -> socket.socket:
+    where = f"port {peer.port} of {peer.host}"
+    try:
+        return socket.create_connection((peer.host, peer.port), timeout, all_errors=True)
+    except ExceptionGroup as group:
+        # A host may have several addresses, and the peer may be behind the one that is silent.
+        others = [e for e in group.exceptions if not isinstance(e, ConnectionRefusedError)]
+        if not others:
+            raise PeerRefusedError(f"{where} refuses connections") from None
+        raise PeerSilentError(f"{where} does not answer: {others[0]}") from None
+    except (OSError, UnicodeError) as error:
+        raise PeerSilentError(f"{where} cannot be found: {error}") from None
+
+
+class Client:
+    """Asks one peer again and again, over a link that it keeps open. For one thread at a time."""
+
+    def __init__(
+        self, identity: Identity, peer: Peer, service: Service = Service.SUPERVISOR
+    ) -> None:
+        self.peer = peer
+        self._identity, self._service = identity, service
+        self._link: Link | None = None
+
+    def ask(self, request: Struct, reply: type[Message], timeout: float) -> Message:
+        """Return the peer's reply. The request may arrive twice, and must be harmless if it does.
+
+        A link that has been closed is dialled again at once: only that tells if the peer has died.
+        """
+        if self._link:
+            with suppress(PeerHungUpError):
+                return self._ask_on(self._link, request, reply, timeout)
+        self._link = connect(self._identity, self.peer, timeout, self._service)
+        return self._ask_on(self._link, request, reply, timeout)
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _ask_on(self, link: Link, request: Struct, reply: type[Message], timeout: float) -> Message:
+        try:
+            link.set_timeout(timeout)
+            return link.ask(request, reply)
+        except PeerError:
+            self.close()
+            raise
