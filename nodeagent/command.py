@@ -30,6 +30,7 @@ DEBIAN_PACKAGES = {
     "blkdiscard": "util-linux",
     "blkid": "util-linux",
     "cp": "coreutils",
+    "cryptsetup": "cryptsetup-bin",
     "dumpe2fs": "e2fsprogs",
     "e2fsck": "e2fsprogs",
     "find": "findutils",
@@ -37,6 +38,7 @@ DEBIAN_PACKAGES = {
     "mkfs.ext4": "e2fsprogs",
     "mkfs.xfs": "xfsprogs",
     "mount": "mount",
+    "nvme": "nvme-cli",
     "partx": "util-linux",
     "scontrol": "slurm-client",
     "rm": "coreutils",
@@ -56,12 +58,14 @@ class CommandError(NodeAgentError):
 
 
 class CannotRunError(NodeAgentError):
-    """The exit codes of this and the next are a shell's."""
+    """A job's command is there, and cannot be run. The exit code is a shell's."""
 
     exit_code = 126
 
 
 class NoSuchCommandError(NodeAgentError):
+    """A job's command was not found. The exit code is a shell's."""
+
     exit_code = 127
 
 
@@ -136,6 +140,8 @@ def _kill(process: subprocess.Popen[str]) -> str:
 
 
 class Outcome(NamedTuple):
+    """How a program that `run_bounded` ran has ended."""
+
     status: int | None
     """Negative for a signal. None if it passed a limit, and was killed for that."""
     stdout: bytes
@@ -172,7 +178,8 @@ def run_bounded(program: os.PathLike[str], *, timeout: float, most_bytes: int) -
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             stop(process)
-    return Outcome(status, bytes(heads[process.stdout]), bytes(heads[process.stderr]), printed)
+    stdout, stderr = map(bytes, heads.values())
+    return Outcome(status, stdout, stderr, printed)
 
 
 def start(argv: Sequence[str]) -> subprocess.Popen[bytes]:

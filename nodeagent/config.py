@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from errno import EACCES
 from pathlib import Path
@@ -13,11 +14,12 @@ import msgspec
 from nodeagent.errors import NodeAgentError, SettingsError, UsageError
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import KUBERNETES_TTL
-from nodeagent.settings.values import UnquotableError, convert, fold, parse_toml
+from nodeagent.settings.values import UnquotableError, convert, fold
 
 MAIN_FILE = Path("/etc/nodeagent/nodeagent.toml")
 DROP_IN_FOLDER = Path("/etc/nodeagent/conf.d")
 MAX_FILE_BYTES = 2**20
+TOML_HINT = "Text needs straight quotes. Write true and false in lower case, and no no-break space."
 
 VARIABLE_PREFIX = "NODEAGENT_"
 # What `nodeagent exec` tells a job. These are not settings.
@@ -91,8 +93,23 @@ def variable_name(key: str) -> str:
 def _files(file: Path | None) -> list[Path]:
     if file:
         return [file]
-    main = [MAIN_FILE] if os.path.lexists(MAIN_FILE) else []
-    return main + sorted(DROP_IN_FOLDER.glob("[!.]*.toml"))
+    main = [path for path in _list(MAIN_FILE.parent) if path == MAIN_FILE]
+    return main + [path for path in _list(DROP_IN_FOLDER) if path.match("[!.]*.toml")]
+
+
+def _list(folder: Path) -> list[Path]:
+    """List a folder of settings. It may be absent, but to skip it could mean another cluster."""
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not folder.is_symlink():
+            return []
+        raise _unreadable(folder, error) from error
+
+
+def _unreadable(path: Path, error: OSError) -> SettingsError:
+    hint = "Settings hold no secrets, so all may read them." if error.errno == EACCES else None
+    return SettingsError(f"cannot read {path}: {error.strerror}", hint=hint)
 
 
 def _read_file(path: Path) -> Iterator[Assignment]:
@@ -101,14 +118,13 @@ def _read_file(path: Path) -> Iterator[Assignment]:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise SettingsError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        document = parse_toml(text)
+        document = tomllib.loads(text)
     except OSError as error:
-        hint = "Settings hold no secrets, so all may read them." if error.errno == EACCES else None
-        raise SettingsError(f"cannot read {path}: {error.strerror}", hint=hint) from error
+        raise _unreadable(path, error) from error
     except UnicodeDecodeError as error:
         raise SettingsError(f"{path} is not UTF-8 text", hint="Save it as UTF-8.") from error
-    except ValueError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}", hint=TOML_HINT) from error
 
     seen: set[str] = set()
     for section, table in document.items():
@@ -146,7 +162,7 @@ def _checked_value(assignment: Assignment) -> object:
         raise assignment.error(f"unknown setting {key:.200}", _suggest(key, list(SETTING_TYPES)))
     try:
         return convert(value, SETTING_TYPES[key])
-    except UnquotableError as error:
+    except (UnquotableError, RecursionError) as error:
         raise assignment.error(f"{key} cannot be used: {error}") from error
     except ValueError as error:
         raise assignment.error(f"{key} cannot be {value!r:.200}: {error}") from error

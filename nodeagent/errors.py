@@ -15,6 +15,8 @@ class NodeAgentError(Exception):
 
 
 class UsageError(NodeAgentError):
+    """The command line is wrong, or has a bad value in a flag."""
+
     exit_code = 2
 
 
@@ -31,8 +33,12 @@ class UnavailableError(NodeAgentError):
 
 
 class NeedsRootError(NodeAgentError):
+    """The command needs root."""
+
     exit_code = 77
 
 
 class SettingsError(NodeAgentError):
+    """A setting in a file or a variable is wrong, or cannot be read."""
+
     exit_code = 78

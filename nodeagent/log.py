@@ -22,7 +22,7 @@ ANSI_STYLES = {"critical": "1;31", "error": "1;31", "warning": "1;33", "hint": "
 
 
 class _StandardError:
-    """A log that cannot be written is no reason to stop the work that it tells of."""
+    """Writes lines to standard error. One that cannot be written is dropped."""
 
     def write(self, line: str) -> None:
         with contextlib.suppress(OSError):
@@ -47,14 +47,14 @@ def configure(level: str) -> None:
 
 
 def printable(value: object) -> str:
-    """A value as one line of text that can neither steer a terminal nor forge another event."""
+    """Return a value as one line that can neither steer a terminal nor forge another event."""
     if (text := str(value)).isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _shortened(text: str) -> str:
-    """A message may quote input of any length, and its cause often comes last."""
+    """Cut the middle out of a long message, as its cause often comes last."""
     half = MAX_LINE_LENGTH // 2
     return text if len(text) <= MAX_LINE_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
@@ -98,7 +98,7 @@ def _labelled(label: str, text: str) -> str:
 
 
 def _send_to_journal(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
-    """Only the journal's socket takes fields. Without it, the stream still takes a priority."""
+    """Send an event with its fields to the journal's socket, or else as a line with a priority."""
     priority = PRIORITIES[event.pop("level")]
     message = _line(event) + (f" ({printable(event['hint'])})" if event.get("hint") else "")
     fields = {"MESSAGE": message, "PRIORITY": priority, "SYSLOG_IDENTIFIER": "nodeagent"} | {

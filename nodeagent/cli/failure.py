@@ -57,7 +57,7 @@ def _explain(error: Exception) -> NodeAgentError:
 
 
 def _place(error: Exception) -> str:
-    """The last line of our own code that the error passed through."""
+    """Name the last line of our own code that the error passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if (file := Path(frame.filename)).is_relative_to(PACKAGE):
             return f" at {file.relative_to(PACKAGE)}:{frame.lineno}"

@@ -99,7 +99,7 @@ ClusterSettings = Annotated[Settings, *CLUSTER]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as typer sees it: with flags in place of the parameter that takes settings."""
+    """Wrap a command for typer, with flags in place of the parameter that takes settings."""
     own = dict(inspect.signature(command).parameters)
     for name, parameter in own.items():
         wanted, *flags = get_args(parameter.annotation) or [parameter.annotation]
@@ -123,12 +123,12 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def duration_option(name: str, help: str) -> Any:
-    """For `Annotated[float | None, ...]`: the command gets the duration in seconds."""
+    """Make an option that gives its command a duration in seconds, as a `float | None`."""
     return Option(name, metavar="DURATION", help=help, parser=parse_duration)
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in 90s, 15m, 1.5h, 1h30m or "7 days". A bare number could mean any of them."""
+    """Read 90s, 15m, 1.5h, 1h30m or "7 days" as seconds. A bare number is ambiguous."""
     term = r"([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]+)\s*"
     tidy = "0s" if text.strip() == "0" else text.strip().lower()
     terms = re.findall(term, tidy) if re.fullmatch(f"(?:{term})+", tidy) else []

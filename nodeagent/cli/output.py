@@ -40,7 +40,7 @@ def _encoded(document: dict[str, object]) -> bytes:
 
 
 def write_raw(data: bytes, *, binary: bool = False) -> None:
-    """Output for programs, which is the same in every locale."""
+    """Write output for programs, which is the same in every locale."""
     if binary and sys.stdout.isatty():
         raise UsageError("binary output would garble a terminal", hint="Send it to a file or pipe.")
     sys.stdout.buffer.write(data)
@@ -48,7 +48,7 @@ def write_raw(data: bytes, *, binary: bool = False) -> None:
 
 
 def plain(value: object) -> str:
-    """A value as text that cannot steer a terminal. What is unknown shows as a dash."""
+    """Return a value as text that cannot steer a terminal. What is unknown shows as a dash."""
     return "-" if value is None else printable(value)
 
 

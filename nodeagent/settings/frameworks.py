@@ -18,13 +18,21 @@ def _distinct(ordinals: tuple[int, ...]) -> tuple[int, ...]:
 
 class FrameworkSettings(Section, frozen=True):
     xla_devices: bool = False
+    """Also advertise XLA_CPU and XLA_GPU."""
     localhost_port: Annotated[int, Meta(ge=1, le=MAX_PORT)] = DEFAULT_PORT
+    """The first port of `server-def --num-tasks`."""
     session_config: bool = False
+    """Give the ServerDef a session config. Each of the next three also does."""
     visible_devices: Annotated[tuple[Ordinal, ...], Clean(_distinct)] = ()
+    """The ordinals of the GPUs that the session sees. Empty: all."""
     device_filters: tuple[str, ...] = ()
+    """The peers that the session sees, such as ["/job:ps"]. Empty: all."""
     coordination_service: bool = False
+    """Turn on TensorFlow's coordination service, for health checks and barriers."""
     wait: tuple[str, ...] = ()
+    """What `env` and `exec` wait for, such as ["worker=8", "ps=2"]."""
     check_port: bool = True
+    """Whether `exec` refuses to start while the task's port is taken."""
 
     @property
     def wants_session_config(self) -> bool:

@@ -3,7 +3,6 @@
 import re
 import tomllib
 import types
-import unicodedata
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
@@ -14,11 +13,6 @@ MAX_TEXT_LENGTH = 4096
 MAX_ENTRIES = 4096
 MAX_DEPTH = 32
 MAX_NUMBER_BITS = 64
-
-TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
-# The parser's time and memory grow with the square of a dotted key's length.
-KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
-LONG_DOTTED_KEY = rf"(?:\.[ \t]*+(?:{KEY_PART})[ \t]*+){{{MAX_DEPTH}}}"
 
 KINDS = {
     "array": "a list",
@@ -35,34 +29,13 @@ class UnquotableError(ValueError):
     """The value is too large or too broken to be shown in a message."""
 
 
-def parse_toml(text: str) -> dict[str, Any]:
-    if re.search(LONG_DOTTED_KEY, text):
-        raise ValueError(f"a key has more than {MAX_DEPTH} dotted parts")
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise ValueError(TOO_DEEP) from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{error}{_likely_cause(text, str(error))}") from error
-
-
-def _likely_cause(text: str, complaint: str) -> str:
-    """The parser says only where it stopped, and what stands there may be invisible."""
-    if place := re.search(r"at line (\d+), column (\d+)", complaint):
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if found and not (found.isascii() and found.isalnum()):
-            return f", at a {unicodedata.name(found, 'control character').lower()}"
-    if complaint.startswith("Invalid value"):
-        return "; text needs quotes, and true and false are in lower case"
-    return ""
-
-
 def fold(key: str) -> str:
+    """Return a key in its one spelling: lower case, with underscores."""
     return key.strip().lower().replace("-", "_")
 
 
 def convert(value: object, annotation: Any) -> object:
-    """The value as its setting holds it. Raises ValueError if there is none."""
+    """Convert a value to its setting's type. Raises ValueError if it does not fit."""
     if get_origin(annotation) in (Union, types.UnionType):
         annotation = get_args(annotation)[0]  # Nobody can write the None of `X | None`.
     annotated = get_origin(annotation) is Annotated
@@ -84,7 +57,7 @@ def _unpacked(value: object, kind: Any) -> object:
     origin = get_origin(kind)
     if isinstance(value, str) and origin in (tuple, dict):
         if value.lstrip().startswith(("[", "{")):
-            return parse_toml(f"value = {value.strip()}")["value"]
+            return tomllib.loads(f"value = {value.strip()}")["value"]
         if origin is tuple:
             return [item for item in value.split(",") if item.strip()]
     return value
@@ -104,7 +77,7 @@ def _check_limits(value: object, depth: int = 0) -> None:
         case list() | dict() if len(value) > MAX_ENTRIES:
             raise UnquotableError(f"it has {len(value)} entries, and the limit is {MAX_ENTRIES}")
         case list() | dict() if depth == MAX_DEPTH:
-            raise UnquotableError(TOO_DEEP)
+            raise UnquotableError(f"it is nested more than {MAX_DEPTH} levels deep")
         case list() | dict():
             for item in [*value, *value.values()] if isinstance(value, dict) else value:
                 _check_limits(item, depth + 1)

@@ -1,6 +1,5 @@
 """`nodeagent device-name`."""
 
-import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -25,9 +24,7 @@ def device_name(
 ) -> None:
     """Parse device names as TensorFlow does. Exits with 1 if any is invalid."""
     full = None if base is None else _parse_base(base)
-    # Arguments need not be UTF-8, but JSON must be.
-    texts = [os.fsencode(name).decode(errors="replace") for name in names]
-    results = [(text, _parse(text, local, full)) for text in texts]
+    results = [(name, _parse(name, local, full)) for name in names]
     show_device_names(results, as_json=as_json)
     if any(isinstance(result, DeviceNameError) for _, result in results):
         raise Exit(1)
