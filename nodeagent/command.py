@@ -58,13 +58,13 @@ class CommandError(NodeAgentError):
 
 
 class CannotRunError(NodeAgentError):
-    """A job's command is there, and cannot be run. The exit code is a shell's."""
+    """A job's command is there, and cannot be run."""
 
     exit_code = 126
 
 
 class NoSuchCommandError(NodeAgentError):
-    """A job's command was not found. The exit code is a shell's."""
+    """A job's command was not found."""
 
     exit_code = 127
 

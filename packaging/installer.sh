@@ -88,8 +88,9 @@ install_or_upgrade() {
 
     switch_over
     after_install $prefix
-    programs=$(missing mkfs.xfs mdadm)
-    [ -z "$programs" ] || echo "Cannot find$programs. XFS needs xfsprogs, and RAID needs mdadm." >&2
+    programs=$(missing mkfs.xfs mdadm cryptsetup nvme)
+    [ -z "$programs" ] || echo "Cannot find$programs. XFS needs xfsprogs, RAID mdadm," \
+        "encryption cryptsetup, and an NVMe erase nvme-cli." >&2
     echo "Installed. To turn it on: systemctl enable --now nodeagent-ssds nodeagent"
 }
 

@@ -6,12 +6,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from lab.sandbox import CHECKOUT, NOBODY
+from lab.sandbox import NOBODY
 from nodeagent import config
 from nodeagent.errors import SettingsError, UsageError
 from nodeagent.settings import Settings
 
-EXAMPLE = (CHECKOUT / "systemd/nodeagent.toml").read_text()
 CLEAN = (
     '[node]\njob = "ps"\n[disks]\nblock = 2\nfs_type = "xfs"\nraid0 = true\nbind = ["/a", "/b"]\n'
 )

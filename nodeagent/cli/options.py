@@ -5,6 +5,7 @@ A command asks for settings by a parameter, whose annotation lists the flags tha
     def serve(settings: Annotated[Settings, *TASK, *CLUSTER, TTL]) -> None: ...
 
 Each such command also takes --config. `Config` in place of `Settings` adds where each came from.
+With `Loader`, the command loads them itself, and so can go on when they are broken.
 """
 
 import functools
@@ -12,7 +13,7 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Protocol, get_args
 
 from typer import BadParameter, Option
 
@@ -34,6 +35,11 @@ ConfigOption = Annotated[
     Path | None,
     Option("--config", metavar="FILE", help="Read this file in place of those in /etc/nodeagent."),
 ]
+
+
+class Loader(Protocol):
+    def __call__(self) -> Config:
+        """Load the settings, or raise SettingsError."""
 
 
 class Flag:
@@ -103,7 +109,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     own = dict(inspect.signature(command).parameters)
     for name, parameter in own.items():
         wanted, *flags = get_args(parameter.annotation) or [parameter.annotation]
-        if wanted in (Settings, Config):
+        if wanted in (Settings, Config, Loader):
             del own[name]
             break
     else:
@@ -111,9 +117,17 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(config: Path | None, **arguments: object) -> None:
-        loaded = load(config, {flag.key: arguments.pop(flag.parameter.name) for flag in flags})
-        log.configure(loaded.settings.log.level)
-        command(**arguments, **{name: loaded if wanted is Config else loaded.settings})
+        given = {flag.key: arguments.pop(flag.parameter.name) for flag in flags}
+
+        def loader() -> Config:
+            loaded = load(config, given)
+            log.configure(loaded.settings.log.level)
+            return loaded
+
+        if wanted is Loader:
+            command(**arguments, **{name: loader})
+        else:
+            command(**arguments, **{name: loader() if wanted is Config else loader().settings})
 
     shared = [*(flag.parameter for flag in flags), _optional("config", ConfigOption)]
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared)]

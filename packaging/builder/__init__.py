@@ -12,8 +12,8 @@ PACKAGING = CHECKOUT / "packaging"
 CACHE = CHECKOUT / ".cache" / ("" if os.geteuid() == CHECKOUT.stat().st_uid else "sudo")
 # All that a package is made from.
 SOURCES = [
-    CHECKOUT / name
-    for name in ("README.md", "docs", "nodeagent", "packaging", "pyproject.toml", "systemd")
+    *(CHECKOUT / name for name in ("CHANGELOG.md", "README.md", "pyproject.toml")),
+    *(CHECKOUT / name for name in ("docs", "nodeagent", "packaging", "systemd")),
 ]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 VERSION = __version__

@@ -17,7 +17,7 @@ Maintainer: nodeagent <root@localhost>
 Installed-Size: {{size}}
 Pre-Depends: libc6 (>= {OLDEST_GLIBC})
 Depends: libudev1, util-linux, mount, e2fsprogs
-Recommends: ca-certificates, systemd, udev, xfsprogs
+Recommends: ca-certificates, cryptsetup-bin, nvme-cli, systemd, udev, xfsprogs
 Suggests: mdadm
 Section: admin
 Priority: optional

@@ -13,8 +13,8 @@ NAME = f"localhost/nodeagent:{VERSION}"
 # A later Debian's mkfs.xfs turns on features that the oldest kernels in use cannot mount.
 SUITE = "bookworm"
 PACKAGES = (
-    "base-files,base-passwd,bash,ca-certificates,coreutils,dash,e2fsprogs,findutils,grep,"
-    "libc-bin,libudev1,mdadm,mount,sed,udev,util-linux,xfsprogs"
+    "base-files,base-passwd,bash,ca-certificates,coreutils,cryptsetup-bin,dash,e2fsprogs,"
+    "findutils,grep,libc-bin,libudev1,mdadm,mount,nvme-cli,sed,udev,util-linux,xfsprogs"
 )
 # What those depend on only for their install scripts, and for xfs_scrub.
 UNUSED_PACKAGES = re.compile(

@@ -18,6 +18,7 @@ from builder.shell import run, workspace
 FILE = PACKAGING / "pins.txt"
 HEADER = "# Written by scripts/build-packages --refresh. Architecture, format, file, SHA-256.\n"
 REQUIREMENTS = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["kubernetes"]]
+CONSTRAINTS = f"--constraint={PACKAGING}/constraints.txt"
 # Python depends on these, but only for modules that the runtime leaves out, or for compiling.
 UNUSED = (
     *("_openmp_mutex", "ca-certificates", "ld_impl", "libgomp", "libpython", "libuuid"),
@@ -115,7 +116,7 @@ def _solve_conda(architecture: Architecture) -> list[Pin]:
 def _solve_wheels(architecture: Architecture, python_home: Path) -> list[Pin]:
     pip = sys.executable, "-m", "pip", f"--python={python_home}/bin/python"
     install = _pip_install(architecture, python_home / "unused")
-    report = json.loads(run(*pip, *install, "--dry-run", "--report=-", *REQUIREMENTS))
+    report = json.loads(run(*pip, *install, "--dry-run", "--report=-", CONSTRAINTS, *REQUIREMENTS))
     return [
         Pin(
             architecture.machine,

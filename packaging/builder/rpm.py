@@ -20,7 +20,7 @@ Summary: {SUMMARY}
 License: See /usr/share/doc/nodeagent/components.tsv
 AutoReqProv: no
 Requires: glibc >= {OLDEST_GLIBC}, libudev.so.1()(64bit), util-linux, e2fsprogs
-Recommends: ca-certificates, mdadm, xfsprogs
+Recommends: ca-certificates, cryptsetup, mdadm, nvme-cli, xfsprogs
 
 %description
 {DESCRIPTION}

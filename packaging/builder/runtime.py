@@ -23,6 +23,8 @@ UNUSED_MODULES = (
 )
 GLIBC = re.compile(r"(ld-linux.*|libc|libdl|libm|libpthread|librt|libutil)\.so\.\d")
 COMPONENTS = "components.tsv"
+# The one program of a wheel that nodeagent starts. It looks for it beside its Python.
+PY_SPY = "py-spy"
 
 
 def bundled(architecture: Architecture) -> Path:
@@ -30,7 +32,8 @@ def bundled(architecture: Architecture) -> Path:
         print(f"Building the runtime for {architecture.machine}", file=sys.stderr)
         wheels = pins.read(architecture, "wheel")
         pins.install_wheels(wheels, architecture, folder / STANDARD_LIBRARY / "site-packages")
-        shutil.rmtree(site_packages(folder) / "bin", ignore_errors=True)
+        copy(site_packages(folder) / "bin" / PY_SPY, folder / "bin" / PY_SPY)
+        shutil.rmtree(site_packages(folder) / "bin")
         with workspace() as whole:
             pins.install_conda_packages(pins.read(architecture, "conda"), architecture, whole)
             _copy_python(whole, folder)
@@ -44,14 +47,14 @@ def bundled(architecture: Architecture) -> Path:
 
 
 def borrowed(python: str, folder: Path) -> Path:
-    """A runtime that is a virtual environment of this machine's Python, with nothing pinned."""
+    """Make a runtime that is a virtual environment of this machine's Python, not pinned."""
     if run(python, "-c", "import sys; print(sys.version_info >= (3, 11))") != "True\n":
         raise BuildError(f"{python} is older than Python 3.11.")
     run(python, "-m", "venv", "--without-pip", folder)
     pip = sys.executable, "-m", "pip", f"--python={folder}/bin/python"
-    run(*pip, "install", "--no-compile", *pins.REQUIREMENTS)
+    run(*pip, "install", "--no-compile", pins.CONSTRAINTS, *pins.REQUIREMENTS)
     # The scripts name the folder that they were made in, and nothing uses them.
-    run("find", folder / "bin", "-type", "f", "-delete")
+    run("find", folder / "bin", "-type", "f", "!", "-name", PY_SPY, "-delete")
     _list_components(folder, [])
     _compile_libraries(folder / "bin/python", folder)
     return folder

@@ -72,7 +72,8 @@ def _add_manual_and_completion(share: Path, python: Path) -> None:
         # zsh looks for #compdef on the first line.
         return run(python, "-IB", "-m", "nodeagent", env=variables).strip() + "\n"
 
-    manual = run(python, "-IB", PACKAGING / "manual.py")
+    render = "from reference import manual; print(manual.render(), end='')"
+    manual = run(python, "-EsBc", render, cwd=PACKAGING)
     write(share / "man/man1/nodeagent.1.gz", gzip.compress(manual.encode(), mtime=0))
     write(share / "bash-completion/completions/nodeagent", completion("bash"))
     write(share / "fish/vendor_completions.d/nodeagent.fish", completion("fish"))
@@ -83,7 +84,7 @@ def _add_manual_and_completion(share: Path, python: Path) -> None:
 
 def _add_docs(folder: Path) -> None:
     """The pages, and whatever they link to at its place in the checkout, so that links work."""
-    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]
+    pages = [CHECKOUT / "CHANGELOG.md", CHECKOUT / "README.md", *(CHECKOUT / "docs").rglob("*.md")]
     linked = {
         (page.parent / link).resolve()
         for page in pages
@@ -92,4 +93,6 @@ def _add_docs(folder: Path) -> None:
     for path in filter(Path.exists, {*pages, *linked}):
         copy(path, folder / path.relative_to(CHECKOUT))
     copy(PACKAGING / "examples", folder / "examples")
-    copy(SYSTEMD / "alerts.yml", folder / "examples/alerts.yml")
+    for file in SYSTEMD.iterdir():
+        if file.suffix in (".json", ".yml"):  # The dashboard and the alert rules.
+            copy(file, folder / "examples" / file.name)

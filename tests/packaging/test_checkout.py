@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from builder import pins
 from lab import packages
 from lab.cache import cached
 from lab.installation import check_that_it_works
@@ -28,7 +29,7 @@ def offline():
 
     def download(folder):
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
-        subprocess.run([*pip, *wanted], check=True)
+        subprocess.run([*pip, pins.CONSTRAINTS, *wanted], check=True)
 
     wheels = cached("wheels", [name.encode() for name in [sys.version, *wanted]], download)
     return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
