@@ -27,15 +27,15 @@ def _commands() -> Iterator[str]:
     for command in commands:
         yield from _command(command, shared)
     yield "## Shared options"
-    yield _table("Option", shared)
+    yield _list(shared)
 
 
 def _command(command: CommandEntry, shared: Sequence[Entry]) -> Iterator[str]:
     yield f"### {command.name}"
     flags = [option.name.split()[0] for option in command.options if option in shared]
-    yield command.meaning + (f" Shared: `{'|'.join(flags)}`" if flags else "")
+    yield command.meaning + (f" Shared: `{' '.join(flags)}`" if flags else "")
     if own := [*command.arguments, *(each for each in command.options if each not in shared)]:
-        yield _table("Argument", own)
+        yield _list(own)
 
 
 def _settings() -> Iterator[str]:
@@ -44,28 +44,23 @@ def _settings() -> Iterator[str]:
     for section, settings in catalogue.settings().items():
         yield f"### [{section}]"
         entries = (
-            Entry(f"{each.name}={each.default}" if each.default else each.name, each.meaning)
+            Entry(f"{each.name} = {each.default}" if each.default else each.name, each.meaning)
             for each in settings
         )
-        yield _table("Setting", entries)
+        yield _list(entries)
 
 
 def _conditions() -> Iterator[str]:
     yield "## Conditions"
     for kind in code_enums():
         yield catalogue.summary(kind)
-        yield _table("Code", catalogue.codes(kind))
+        yield _list(catalogue.codes(kind))
 
 
 def _exit_codes() -> Iterator[str]:
     yield "## Exit codes"
-    yield _table("Code", catalogue.exit_codes())
+    yield _list(catalogue.exit_codes())
 
 
-def _table(heading: str, entries: Iterable[Entry]) -> str:
-    rows = (f"|`{_cell(name)}`|{_cell(meaning)}|" for name, meaning in entries)
-    return "\n".join([f"|{heading}|Meaning|", "|---|---|", *rows])
-
-
-def _cell(text: str) -> str:
-    return text.replace("|", r"\|")
+def _list(entries: Iterable[Entry]) -> str:
+    return "\n".join(f"- `{name}`: {meaning}" for name, meaning in entries)
