@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from msgspec import Meta
 
-from nodeagent.settings.section import Clean, Seconds, Section, absolute_path
+from nodeagent.settings.section import AbsolutePath, Clean, Seconds, Section, absolute_path
 
 MAX_DISKS = 64
 MAX_BOUND_DIRECTORIES = 64
@@ -22,6 +22,7 @@ MAX_BOUND_PATH = 235
 MAX_ID = 2**32 - 2
 
 FilesystemType = Literal["ext4", "xfs"]
+Encryption = Literal["off", "ephemeral", "key-file"]
 DiskCount = Annotated[int, Meta(ge=0, le=MAX_DISKS)]
 
 
@@ -134,20 +135,26 @@ def _bound_directories(paths: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class MatchRule(Section, frozen=True):
-    """Claims the disks that meet all of its conditions as local SSDs."""
+    """Fits the disks that meet all of its conditions. Letter case is ignored."""
 
     by_id: str | None = None
+    """A glob over the disk's names in /dev/disk/by-id."""
     model: str | None = None
+    """A glob over the disk's model."""
+    serial: str | None = None
+    """A glob over the disk's serial number."""
     min_size: int | str | None = None
+    """The least size, in bytes or with a unit such as TB or TiB."""
     max_size: int | str | None = None
+    """The greatest size."""
 
     def __post_init__(self) -> None:
-        conditions = (self.by_id, self.model, self.min_size, self.max_size)
+        conditions = (self.by_id, self.model, self.serial, self.min_size, self.max_size)
         # Skipping it would widen the rule, and a template with a missing value leaves just this.
         if any(not str(condition).strip() for condition in conditions):
-            raise ValueError("a match rule has an empty condition")
+            raise ValueError("a rule has an empty condition")
         if not any(conditions):
-            raise ValueError("a match rule needs by_id, model, min_size or max_size")
+            raise ValueError("a rule needs by_id, model, serial, min_size or max_size")
         if not self.sizes:
             raise ValueError("min_size is above max_size")
 
@@ -158,26 +165,63 @@ class MatchRule(Section, frozen=True):
 
 
 class DiskSettings(Section, frozen=True):
+    """Which disks are local SSDs, and how they are set up."""
+
     enabled: bool = True
+    """With false, `up` and `mount-ssds` leave the disks alone."""
     block: DiskCount = 0
+    """Disks with an index below this stay raw, as /dev/disk/nodeagent/ssd<index>."""
     fs_type: FilesystemType = "ext4"
+    """The filesystem for blank disks. A disk that has either kind keeps it."""
     raid0: bool = False
+    """Stripe the disks that are not raw. Set expect too, as an array cannot take a late disk."""
     spec: Annotated[str, Clean(_spec)] | None = None
+    """The roles and paths of Kubernetes' configure-helper.sh, such as "2,scsi,fs;1,nvme,block",
+    in place of block and raid0. Unset: nodeagent's own."""
     ephemeral: bool = False
+    """As that script does: stripe the NVMe disks, and move the directories of the kubelet, the
+    container runtime and the pods' logs onto them."""
     container_runtime: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,63}$")] = "containerd"
+    """The runtime whose directory in /var/lib moves when ephemeral is on."""
     expect: DiskCount | None = None
+    """Wait for this many disks, and touch none if fewer come. Unset: use what is there."""
     expect_timeout: Seconds = 30
+    """How long to wait for the expected disks."""
     unsigned_data: Literal["refuse", "format"] = "refuse"
+    """With "format", data that has no known signature counts as blank, and is destroyed. It is for
+    disks that come with an earlier user's leftovers."""
+    foreign_filesystem: Literal["refuse", "adopt"] = "refuse"
+    """With "adopt", an ext4 or XFS filesystem that nodeagent did not make is checked and mounted,
+    and stays adopted. spec implies it."""
+    encrypt: Encryption = "off"
+    """Encrypt new filesystems: "ephemeral" with a key that lasts one boot, or "key-file" to keep
+    the data. Raw disks are not encrypted."""
+    key_file: AbsolutePath | None = None
+    """The key for encrypt = "key-file": a file that only root can read."""
     match: tuple[MatchRule, ...] = ()
+    """Other disks to claim, such as [{ model = "SAMSUNG MZQL2*", min_size = "3 TB" }]. A rule takes
+    by_id, model, serial, min_size and max_size, and all that it has must hold."""
+    exclude: tuple[MatchRule, ...] = ()
+    """Disks never to claim, by rules as in match, such as [{ serial = "S64HNE0T812345" }]."""
     mount_root: Annotated[str, Clean(_mount_root)] = "/mnt/disks"
+    """The directory that holds the mount points, ssd<index> and array. It may have no colon."""
     mount_options: Annotated[str, Clean(_mount_options)] = "noatime"
+    """Passed to mount -o, after nosuid, nodev and, for ext4, errors=remount-ro."""
     owner: Annotated[str, Clean(_owner)] = Default.OWNER
+    """Who owns the top of a new filesystem: USER or USER:GROUP, by name or number. Once owner or
+    mode is set, even to its default, both are also enforced on a filesystem that holds files."""
     mode: Annotated[str | int, Clean(_mode)] = Default.MODE
+    """The permissions of that directory, as octal digits in quotes."""
     discard: bool = False
+    """Discard a blank disk before formatting it. Cloud disks come trimmed, and this can be slow."""
     bind: Annotated[tuple[str, ...], Clean(_bound_directories)] = ()
+    """Directories to move onto the SSDs, such as "/var/lib/containerd"."""
     probe_timeout: Seconds = 30
+    """The deadline to read or lock a disk, and for nodeagent's own few writes to it."""
     command_timeout: Seconds = 120
+    """The deadline to format, check or mount a disk."""
     copy_timeout: Seconds = 600
+    """The deadline to copy a directory onto the SSDs."""
 
     def __post_init__(self) -> None:
         if self.spec and not self.ephemeral and (self.block or self.raid0):
@@ -186,6 +230,12 @@ class DiskSettings(Section, frozen=True):
             raise ValueError("ephemeral stripes every NVMe disk, so it excludes block")
         if self.spec and not self.ephemeral and self.bind:
             raise ValueError("spec's disks are emptied by the provisioner, so it excludes bind")
+        if self.encrypt == "key-file" and not self.key_file:
+            raise ValueError('encrypt = "key-file" needs key_file')
+
+    @property
+    def adopts(self) -> bool:
+        return self.foreign_filesystem == "adopt" or bool(self.spec)
 
     @property
     def enforces_permissions(self) -> bool:
