@@ -111,7 +111,7 @@ class Link:
         with as_peer_errors():
             while filled < size:
                 # With a buffer, this returns a count.
-                count: int = read(size - filled, buffer[filled:])  # type: ignore[arg-type,assignment]
+                count: int = read(size - filled, buffer[filled:])  # type: ignore[assignment]
                 if not count:
                     raise PeerHungUpError("the peer closed the connection")
                 filled += count

@@ -83,8 +83,8 @@ class Server:
             for ready, _ in self._selector.select(1 if self._callers else None):
                 if ready.data is None:
                     self._accept()
-                elif self._callers.get(ready.fd) is ready.data:
-                    self._advance(ready.data)
+                elif (caller := self._callers.get(ready.fd)) and caller is ready.data:
+                    self._advance(caller)
             now = time.monotonic()
             for late in [each for each in self._callers.values() if each.deadline < now]:
                 self._release(late).close()
