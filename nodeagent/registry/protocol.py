@@ -60,6 +60,12 @@ class Registry(Protocol):
     def node(self, name: str) -> Member | Spare:
         """At a cost that does not grow with the cluster. Raises NotMemberError, saying why."""
 
+    def find(self, name: str) -> Member | Spare | Removed:
+        """As `node`, but any other name gives a Removed, which has its drain."""
+
+    def absent_drains(self) -> list[Removed]:
+        """The drained names that are neither member nor spare, in order. It reads every node."""
+
     def membership(self) -> Membership:
         """Every member and spare, whole. Records that cannot be trusted are listed apart."""
 

@@ -41,6 +41,14 @@ class KubernetesRegistry(Registry):
     def node(self, name: str) -> Member | Spare:
         return self.space.node(self.space.read(name))
 
+    def find(self, name: str) -> Member | Spare | Removed:
+        own = self.space.read(name)
+        return self.space.node(own) if self.space.found(own) else self.space.removed(own)
+
+    def absent_drains(self) -> list[Removed]:
+        names = sorted({event.node for event in self.events() if event.kind == "drained"})
+        return [it for it in map(self.find, names) if isinstance(it, Removed) and it.drained]
+
     def membership(self) -> Membership:
         return view.membership(self.space)
 

@@ -46,6 +46,15 @@ class KvRegistry(Registry):
             return decode_spare(own.spare)
         raise self.space.not_member(own)
 
+    def find(self, name: str) -> Member | Spare | Removed:
+        own = self.space.node_keys(name)
+        return self.node(name) if own.stored or own.spare else self.space.removed(own)
+
+    def absent_drains(self) -> list[Removed]:
+        histories = self.space.read(Read(self.space.keys.history(), prefix=True))
+        names = (name_of(key) for key, each in histories.items() if decode_history(each).drained)
+        return [each for each in map(self.find, names) if isinstance(each, Removed)]
+
     def membership(self) -> Membership:
         space = self.space
         return View(space).membership(space.read(Read(space.keys.view, prefix=True)))
