@@ -37,6 +37,8 @@ class Fault(Struct, frozen=True):
     cause: str
     """crashed, hung, silent, restarted, unhealthy, drained or preempted."""
     message: str
+    code: str = ""
+    """Equal for the same fault on any node: a condition's code, or a digest of a crash's error."""
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
