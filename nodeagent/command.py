@@ -142,7 +142,7 @@ def _kill(process: subprocess.Popen[str]) -> str:
         return (stuck.stdout or b"").decode(errors="replace")
 
 
-class Outcome(NamedTuple):
+class BoundedResult(NamedTuple):
     """How a program that `run_bounded` ran has ended."""
 
     status: int | None
@@ -153,7 +153,10 @@ class Outcome(NamedTuple):
     bytes_printed: int
 
 
-def run_bounded(program: os.PathLike[str], *, timeout: float, most_bytes: int) -> Outcome:
+Outcome = BoundedResult
+
+
+def run_bounded(program: os.PathLike[str], *, timeout: float, most_bytes: int) -> BoundedResult:
     """Run someone else's program, which may flood its output or leave children behind."""
     log.debug("running", command=program)
     deadline, printed, status = time.monotonic() + timeout, 0, None
@@ -182,7 +185,7 @@ def run_bounded(program: os.PathLike[str], *, timeout: float, most_bytes: int) -
                 os.killpg(process.pid, signal.SIGKILL)
             stop(process)
     stdout, stderr = map(bytes, heads.values())
-    return Outcome(status, stdout, stderr, printed)
+    return BoundedResult(status, stdout, stderr, printed)
 
 
 def start(argv: Sequence[str]) -> subprocess.Popen[bytes]:
