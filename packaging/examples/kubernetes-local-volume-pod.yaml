@@ -17,7 +17,7 @@ spec:
   restartPolicy: Never
   containers:
     - name: write
-      image: localhost/nodeagent:0.2.0
+      image: localhost/nodeagent:0.3.0
       command: [sh, -c, "df --output=source /scratch >/scratch/hello"]
       volumeMounts:
         - {name: scratch, mountPath: /scratch}

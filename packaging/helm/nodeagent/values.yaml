@@ -12,12 +12,16 @@ formatDisks: false
 
 # Any of nodeagent's settings, by section, as in nodeagent.toml. The RBAC follows from them.
 # Unless set here, registry.url is kubernetes://NAMESPACE, and disks.enabled is formatDisks.
+# accelerators.nvml_events is false: the pod reads Xids from the kernel's log, and so need not
+# hold NVIDIA's driver open, which would block an upgrade of it.
 settings:
   publish:
     targets: [kubernetes]
-    # Cordon the Node while it is unhealthy or drained.
+    # Cordon the Node while it is unhealthy or a check is pending. A drain cordons in any case.
     cordon: false
     # The key of a taint that new Nodes have, to be removed once the node is fit.
+    # It is put back after a reboot, until the boot checks have passed.
+    # Empty: nodeagent.internal/not-ready if health.boot_checks names any, and otherwise none.
     startup_taint: ""
 
 # A second container runs `nodeagent check --run`, for SMART and your own checks.
@@ -43,6 +47,10 @@ jobs:
   # These may also write to it, for `run`.
   writers: []
 
+# On Kubernetes 1.30 or later, confine each node's token to its own Node, and the registry's
+# writers to the registry's objects. Installing the policies takes a cluster's administrator.
+admissionPolicies: true
+
 # Folders of the host that may hold libnvidia-ml.so.1, now or once a driver is installed.
 nvmlFolders:
   - /run/nvidia/driver/usr/lib/x86_64-linux-gnu
@@ -53,6 +61,7 @@ nvmlFolders:
   - /usr/lib/x86_64-linux-gnu
   - /usr/lib/aarch64-linux-gnu
   - /usr/lib64
+  - /usr/lib/nvidia/tesla
 
 nodeSelector:
   kubernetes.io/os: linux

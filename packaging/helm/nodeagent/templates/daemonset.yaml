@@ -1,4 +1,8 @@
 {{- $settings := include "nodeagent.settings" . | fromJson }}
+{{- $exposed := and (eq (include "nodeagent.registryNamespace" .) .Release.Namespace) (not (include "nodeagent.hasPolicies" .)) }}
+{{- if and $exposed (regexMatch `"configMap(KeyRef)?":` (toJson (list .Values.extraVolumes .Values.extraEnv))) }}
+  {{- fail "without admission policies, whoever may write to the registry could change a ConfigMap that root uses on every node: take extraVolumes and extraEnv from a Secret" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -15,7 +19,7 @@ spec:
         {{- include "nodeagent.labels" . | nindent 8 }}
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
-        checksum/settings: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum | quote }}
+        checksum/settings: {{ include (print .Template.BasePath "/secret.yaml") . | sha256sum | quote }}
         kubectl.kubernetes.io/default-container: nodeagent
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ .Values.metrics.port | quote }}
@@ -25,7 +29,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      affinity: {{ toJson .Values.affinity }}
+      affinity: {{ include "nodeagent.affinity" . }}
       tolerations: {{ toJson .Values.tolerations }}
       # For the node's address, its network ports and the kernel's device events.
       hostNetwork: true
@@ -83,7 +87,7 @@ spec:
           resources: {requests: {cpu: 1m, memory: 16Mi}}
         {{- end }}
       volumes:
-        - {name: settings, configMap: {name: {{ include "nodeagent.name" . }}, defaultMode: 0755}}
+        - {name: settings, secret: {secretName: {{ include "nodeagent.name" . }}, defaultMode: 0755}}
         - {name: nvml, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - {name: dev, hostPath: {path: /dev, type: Directory}}

@@ -1,7 +1,6 @@
 {{- $settings := include "nodeagent.settings" . | fromJson }}
-{{- $publish := $settings.publish }}
 {{- $name := include "nodeagent.name" . }}
-{{- $url := $settings.registry.url | trim | lower }}
+{{- $namespace := include "nodeagent.registryNamespace" . }}
 {{- $agent := list (dict "namespace" .Release.Namespace "name" $name) }}
 apiVersion: v1
 kind: ServiceAccount
@@ -12,18 +11,16 @@ metadata:
 
 {{- /* Roles outside the release's namespace carry its name, as two releases may share a name. */}}
 {{- $wide := printf "%s-%s" .Release.Namespace $name }}
-{{- if has "kubernetes" $publish.targets }}
-  {{- $verbs := list "get" "watch" }}
-  {{- if or $publish.cordon $publish.startup_taint }}{{ $verbs = append $verbs "patch" }}{{ end }}
-  {{- if $publish.cordon }}{{ $verbs = append $verbs "list" }}{{ end }}
+{{- if has "kubernetes" $settings.publish.targets }}
+  {{- $verbs := list "get" "watch" "patch" }}
+  {{- if $settings.publish.cordon }}{{ $verbs = append $verbs "list" }}{{ end }}
   {{- include "nodeagent.grant" (list . "" $wide $agent (dict "nodes" $verbs "nodes/status" (list "patch"))) }}
   {{- include "nodeagent.grant" (list . "default" (printf "%s-events" $wide) $agent (dict "events" (list "create"))) }}
-{{- else if hasPrefix "kubernetes://" $url }}
+{{- else if $namespace }}
   {{- include "nodeagent.grant" (list . "" $wide $agent (dict "nodes" (list "get"))) }}
 {{- end }}
 
-{{- if hasPrefix "kubernetes://" $url }}
-  {{- $namespace := trimPrefix "kubernetes://" $url | trimSuffix "/" }}
+{{- if $namespace }}
   {{- $read := list "get" "list" "watch" }}
   {{- $write := concat $read (list "create" "patch" "delete") }}
   {{- $writers := concat $agent .Values.jobs.writers }}
