@@ -1,4 +1,4 @@
-"""A publication for a scheduler that reads a file."""
+"""Publishes to a scheduler that reads a file."""
 
 import errno
 import os

@@ -1,10 +1,10 @@
-"""A node as Kubernetes labels, which the nfd and kubernetes publishers both send."""
+"""Describes a node in Kubernetes labels, which the nfd and kubernetes publishers both send."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from nodeagent.model.device import Device
-from nodeagent.schedulers.scheduler import NodeFacts
+from nodeagent.schedulers.scheduler import NodeView
 from nodeagent.tf import xla
 
 MAX_LABEL_LENGTH = 63
@@ -18,7 +18,7 @@ def label_value(text: object, limit: int = MAX_LABEL_LENGTH) -> str:
     return dashed.lstrip("-._")[:limit].rstrip("-._")
 
 
-def accelerators_by_type(node: NodeFacts) -> dict[str, list[Device]]:
+def accelerators_by_type(node: NodeView) -> dict[str, list[Device]]:
     """The advertised accelerators under names such as `gpu`. A type that has all failed stays."""
     installed = node.inventory.accelerators
     groups: dict[str, list[Device]] = {_type_name(each.type): [] for each in installed}
@@ -28,12 +28,12 @@ def accelerators_by_type(node: NodeFacts) -> dict[str, list[Device]]:
     return groups
 
 
-def node_labels(node: NodeFacts, cluster: str, domain: str) -> dict[str, str]:
+def node_labels(node: NodeView, cluster: str, domain: str) -> dict[str, str]:
     facts: dict[str, object] = {
         "cluster": cluster,
         **({"job": node.member.job, "task": node.member.task} if node.member else {}),
         "ready": "true" if node.ready else "false",
-        "health": node.health,
+        "health": node.fitness.health,
         "ssd.count": sum(disk.state == "ready" for disk in node.advertisement.disks),
     }
     for name, devices in accelerators_by_type(node).items():

@@ -5,7 +5,7 @@ from nodeagent.model.node import Advertisement
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.identity import node_name
 from nodeagent.schedulers import nfd, slurm
-from nodeagent.schedulers.scheduler import NodeFacts, Publication, Scheduler
+from nodeagent.schedulers.scheduler import NodeView, Publication, Scheduler, Shortfall
 from nodeagent.settings import Settings
 from nodeagent.settings.publish import Target
 
@@ -19,15 +19,15 @@ def _scheduler(target: Target) -> Scheduler:
     return nfd if target == "nfd" else slurm
 
 
-def publish(target: Target, node: NodeFacts, settings: Settings) -> float | None:
+def publish(target: Target, node: NodeView, settings: Settings) -> Shortfall | None:
     return _scheduler(target).prepare(node, settings).send()
 
 
 def prepare_from_scan(
     target: Target, advertisement: Advertisement, inventory: Inventory, settings: Settings
 ) -> Publication:
-    """For a node with no daemon, whose record may be older than this scan."""
-    node = NodeFacts(node_name(settings), inventory, advertisement)
+    """Prepare a publication from a fresh scan, with the task and drain from the registry."""
+    node = NodeView(node_name(settings), inventory, advertisement)
     if _scheduler(target).SHOWS_TASK:
         with open_registry(settings) as registry:
             node = node._replace(registered=registry.node(node.name))

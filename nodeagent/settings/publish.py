@@ -54,7 +54,7 @@ def _key(text: str) -> str:
 
 
 def _taint_key(text: str) -> str | None:
-    """Also from a whole taint, as kubectl and the kubelet take it: KEY=VALUE:EFFECT."""
+    """Return a taint's key, also from the KEY=VALUE:EFFECT that kubectl takes."""
     if not text.strip():
         return None
     key = _key(re.split("[=:]", text)[0])
@@ -72,19 +72,37 @@ def _without_repeats(targets: tuple[Target, ...]) -> tuple[Target, ...]:
 
 
 class PublishSettings(Section, frozen=True):
+    """What the schedulers are told."""
+
     targets: Annotated[tuple[Target, ...], Clean(_without_repeats)] = ()
+    """What the daemon keeps current: any of "nfd", "kubernetes" and "slurm"."""
     refresh_seconds: Seconds = 300
+    """How often the daemon publishes while nothing changes."""
     domain: Annotated[str, Clean(_domain)] = "nodeagent.internal"
+    """The prefix of the labels and resources in Kubernetes."""
     nfd_file: AbsolutePath = "/etc/kubernetes/node-feature-discovery/features.d/nodeagent"
+    """The file that Node Feature Discovery reads."""
     nfd_expiry_seconds: Seconds = 900
+    """How long that file's labels hold. It must be longer than refresh_seconds."""
     kubeconfig: AbsolutePath | None = None
+    """Unset: the pod's service account, or the usual kubeconfig. Example: "/etc/kubeconfig\""""
     kubernetes_node: Annotated[str, Clean(dns_name)] | None = None
+    """The name of this machine's Node. Unset: this node's name. Example: "node-7\""""
     kubernetes_timeout: Seconds = 10
+    """The deadline of one request to the API server."""
     startup_taint: Annotated[str, Clean(_taint_key)] | None = None
+    """A taint's key, kept on in each boot until the node is fit. Example: "example.com/new\""""
     cordon: bool = False
+    """Cordon the Node while it is unhealthy or a check is pending. A drain always cordons."""
     cordon_limit_percent: Annotated[float, Meta(ge=0, le=100)] = 20
+    """A fault cordons no Node once this share of them has our cordon. One is always allowed."""
     location_labels: Annotated[tuple[str, ...], Clean(_keys)] | None = None
+    """The Node's labels that give node.location, from wide to narrow.
+
+    Unset: the region, the zone, and the cloud's or Topograph's. Example: ["example.com/rack"]
+    """
     slurm_file: AbsolutePath | None = None
+    """Unset: gres.conf in the state directory. Example: "/etc/slurm/nodeagent-gres.conf\""""
 
     def __post_init__(self) -> None:
         if "nfd" in self.targets and self.nfd_expiry_seconds <= self.refresh_seconds:

@@ -6,7 +6,7 @@ from nodeagent.model.accelerator import Accelerator, Inventory
 from nodeagent.model.condition import Condition
 from nodeagent.model.device import Device
 from nodeagent.model.node import Advertisement, Member
-from nodeagent.schedulers.scheduler import NodeFacts
+from nodeagent.schedulers.scheduler import NodeView
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 FELL_OFF = Condition("xid_79", "fell off the bus", "unhealthy")
@@ -38,4 +38,4 @@ def advertised(*accelerators, node="node-a", reasons=(), conditions=(), disks=()
         conditions=(*judged, *conditions),
     )
     member = Member(node, "worker", 3, "10.0.0.5:2222", advertisement, **fields)
-    return NodeFacts(node, inventory, advertisement, member)
+    return NodeView(node, inventory, advertisement, member)

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import structlog
 from typer import Argument, Option
 
 from nodeagent.agent.describe import describe_node
@@ -25,8 +26,10 @@ def publish(
     destination, content, send = prepare_from_scan(
         target, found.advertisement, found.observed.inventory, settings
     )
-    if not dry_run:
-        send()
+    if not dry_run and (shortfall := send()):
+        if shortfall.failure:
+            raise shortfall.failure
+        structlog.get_logger().warning(shortfall.condition.message, hint=shortfall.condition.remedy)
     if as_json:
         output.print_json(target=target, destination=destination, content=content)
     elif dry_run:

@@ -43,7 +43,7 @@ class _Table(Struct):
 
 
 class Brake:
-    """The pool is the Nodes that carry this one's `cluster` label."""
+    """Counts the cordons in the pool: the Nodes that carry this one's `cluster` label."""
 
     def __init__(self, client: Client, node: Node, settings: PublishSettings) -> None:
         self._client, self._name, self._settings = client, node.metadata.name, settings
@@ -55,7 +55,8 @@ class Brake:
         return Count(self._cordons(), pool, self._settings.cordon_limit_percent)
 
     def grants(self, claimed: Node, before: Count) -> bool:
-        """Claims are read first: one that turns into a cordon meanwhile must not be missed."""
+        """Whether the pool has room for this claim, beside the other claims and the cordons."""
+        # Claims are read first: one that turns into a cordon meanwhile must not be missed.
         selector = self._others_at(Stage.CLAIMED)
         rivals = self._client.list(NODES, Node, METADATA_ONLY, **selector).items
         # Both times are the API server's.

@@ -1,4 +1,4 @@
-"""Cordons the Node while it is unhealthy or drained, and undoes only that cordon.
+"""Cordons the Node while the node is drained or unfit, and undoes only that cordon.
 
 It writes as a field manager of its own, so the API server knows whose cordon is whose.
 """
@@ -11,14 +11,17 @@ from typing import Any
 import structlog
 
 from nodeagent.errors import NodeAgentError
-from nodeagent.health.evaluate import UNANSWERED
 from nodeagent.kubernetes.client import Client
-from nodeagent.kubernetes.errors import WriteConflictError
+from nodeagent.kubernetes.errors import ForbiddenError, WriteConflictError
+from nodeagent.log import printable
+from nodeagent.model.condition import Condition
+from nodeagent.model.fitness import Standing
 from nodeagent.schedulers.kubernetes import events
 from nodeagent.schedulers.kubernetes.brake import MANAGER, Brake, Count, Stage
 from nodeagent.schedulers.kubernetes.node import Node, apply
-from nodeagent.schedulers.kubernetes.status import verdict
-from nodeagent.schedulers.scheduler import NodeFacts
+from nodeagent.schedulers.kubernetes.status import node_condition
+from nodeagent.schedulers.notices import SchedulerCode
+from nodeagent.schedulers.scheduler import NodeView, Shortfall, may_resume
 from nodeagent.settings.publish import PublishSettings
 
 log = structlog.get_logger()
@@ -27,6 +30,7 @@ CLAIMS_PER_TRY = 4
 SHORTEST_RECOUNT_SECONDS = 5
 # However many nodes the brake holds, the whole pool is listed about this often.
 RECOUNTS_PER_SECOND = 10
+GRANT = "Let it patch and list nodes, or run `kubectl cordon` yourself."
 
 
 class Cordon:
@@ -35,16 +39,33 @@ class Cordon:
         self._label = f"{settings.domain}/cordon"
         self._annotation = f"{settings.domain}/cordon-reason"
 
-    def follow(self, facts: NodeFacts) -> float | None:
-        """If the brake holds it back, the seconds after which to try again."""
-        if self._settings.cordon and (why := _reason(facts)):
-            return self._impose(why)
+    def follow(self, view: NodeView) -> Shortfall | None:
+        """Cordon or uncordon, if that is due. Returns why a cordon that is due was not made."""
+        if why := self._reason(view):
+            try:
+                return self._impose(why, by_operator=view.fitness.drained is not None)
+            except ForbiddenError as error:
+                failure = error if self._settings.cordon else None
+                return Shortfall(_withheld("nodeagent may not cordon it", GRANT), failure=failure)
         if not self._is_ours:
             self._write(None)
-        elif _is_repaired(facts):
+        # A registry that has not answered may hold a drain.
+        elif view.registered and may_resume(view.fitness) and not self._node.under_maintenance:
             self._write(None)
-            self._tell("Uncordoned", "the node is fit again, so nodeagent took back its cordon")
+            if not self._node.spec.unschedulable:
+                self._tell("Uncordoned", "the node is fit again, so nodeagent took back its cordon")
         return None
+
+    def _reason(self, view: NodeView) -> str | None:
+        """Return why the Node should be cordoned, or None."""
+        fitness = view.fitness
+        reasons = [] if fitness.drained is None else [f"drained: {printable(fitness.drained)}"]
+        # The taint does as well for a pool that boots, and leaves the limit to real faults.
+        unproven = fitness.pending and not self._node.has_taint(self._settings.startup_taint)
+        if (self._settings.cordon or self._is_ours) and (fitness.faults or unproven):
+            standing = Standing.UNHEALTHY if fitness.faults else Standing.NOT_READY
+            reasons.append(f"{standing}: {node_condition(view).message}")
+        return "; ".join(reasons) or None
 
     @property
     def _stage(self) -> str | None:
@@ -55,17 +76,23 @@ class Cordon:
         fields = self._node.metadata.managed_by(MANAGER).fields
         return "f:unschedulable" in fields.get("f:spec", {})
 
-    def _impose(self, why: str) -> float | None:
+    def _impose(self, why: str, *, by_operator: bool) -> Shortfall | None:
         if self._is_ours:
             self._write(Stage.CORDONED, why)
         elif self._node.spec.unschedulable:
             self._write(None)
+        elif by_operator:  # The limit is there for a bad check.
+            self._write(Stage.CORDONED, why)
+            self._tell("Cordoned", why, warning=True)
         elif count := self._try_cordon(why):
-            return max(SHORTEST_RECOUNT_SECONDS, count.pool / RECOUNTS_PER_SECOND)
+            limit = f"the limit of {count.limit_percent:g}% of the pool is reached"
+            remedy = "If the fault is real, run `nodeagent drain` for this node."
+            retry = max(SHORTEST_RECOUNT_SECONDS, count.pool / RECOUNTS_PER_SECOND)
+            return Shortfall(_withheld(limit, remedy), retry)
         return None
 
     def _try_cordon(self, why: str) -> Count | None:
-        """The count that stood in the way, if one did."""
+        """Cordon if the limit allows, and else return the count that stood in the way."""
         brake, told = Brake(self._client, self._node, self._settings), self._stage == Stage.BRAKED
         for attempt in range(CLAIMS_PER_TRY):
             if not (count := brake.count()).has_room:
@@ -119,15 +146,6 @@ class Cordon:
         events.record(self._client, self._node, reason, message, warning=warning)
 
 
-def _is_repaired(facts: NodeFacts) -> bool:
-    """Not knowing is no repair: the registry may hold a drain, and a silent driver a fault."""
-    found = facts.advertisement
-    unanswered = any(each.code in UNANSWERED for each in found.conditions)
-    return facts.registered is not None and not (_reason(facts) or found.reasons or unanswered)
-
-
-def _reason(facts: NodeFacts) -> str | None:
-    reasons = [] if facts.drained is None else [f"drained: {facts.drained}"]
-    if facts.health == "unhealthy":
-        reasons.append(f"unhealthy: {verdict(facts).message}")
-    return "; ".join(reasons) or None
+def _withheld(why: str, remedy: str) -> Condition:
+    message = f"pods can still land here, as the Node is not cordoned: {why}"
+    return Condition(SchedulerCode.CORDON_WITHHELD, message, "degraded", "cordon", remedy=remedy)

@@ -1,4 +1,4 @@
-"""Events on the Node, which `kubectl describe node` shows."""
+"""Records Events on the Node, which `kubectl describe node` shows."""
 
 import structlog
 
@@ -14,7 +14,7 @@ NAMESPACE = "default"
 
 
 def record(client: Client, node: Node, reason: str, message: str, *, warning: bool = False) -> None:
-    """An event only tells of a change, so failing to send it stops nothing."""
+    """Create an Event. It only tells of a change, so a failure is logged and stops nothing."""
     name, now = node.metadata.name, timestamp()
     event = {
         "metadata": {"generateName": "nodeagent-"},

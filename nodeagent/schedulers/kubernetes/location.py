@@ -1,4 +1,4 @@
-"""Where a machine is, from the topology labels of its Node."""
+"""Reads where a machine is from the topology labels of its Node."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,6 +26,6 @@ def read_location(settings: Settings) -> str | None:
 
 
 def location_from(labels: Mapping[str, str], keys: Sequence[str]) -> str | None:
-    """Whatever Kubernetes takes as a label's value is valid as a level."""
+    """Join these labels' values, each of which is valid as a level, into a location."""
     levels = [labels[key].lower() for key in keys if labels.get(key)]
     return "/".join(levels[:MAX_LOCATION_LEVELS]) or None

@@ -1,4 +1,4 @@
-"""This machine's Node: its name, the fields that we read, and the way that we write to it."""
+"""Names, reads and writes this machine's Node."""
 
 import re
 from collections.abc import Mapping
@@ -13,6 +13,10 @@ from nodeagent.kubernetes.errors import ForbiddenError, NotFoundError
 from nodeagent.settings.publish import PublishSettings, dns_name
 
 NODES = "/api/v1/nodes"
+# A cordon on top of ours changes nothing on the Node, but these tools leave marks while they work.
+KURED_ANNOTATION = "weave.works/kured-reboot-in-progress"
+DRIVER_UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+NOT_UPGRADING = ("", "upgrade-required", "upgrade-done")
 KUBELET_USER = re.compile(r'User "system:node:([^"]+)"')
 
 
@@ -56,6 +60,15 @@ class Node(Struct, frozen=True):
     def path(self) -> str:
         return f"{NODES}/{self.metadata.name}"
 
+    @property
+    def under_maintenance(self) -> bool:
+        """Whether kured or NVIDIA's GPU Operator is counting on the Node to stay cordoned."""
+        upgrading = self.metadata.labels.get(DRIVER_UPGRADE_LABEL, "") not in NOT_UPGRADING
+        return upgrading or KURED_ANNOTATION in self.metadata.annotations
+
+    def has_taint(self, key: str | None) -> bool:
+        return any(taint.get("key") == key for taint in self.spec.taints)
+
     def condition(self, kind: str) -> Mapping[str, Any]:
         return next((each for each in self.status.conditions if each.get("type") == kind), {})
 
@@ -91,7 +104,7 @@ def read_node(client: Client, name: str, **query: str) -> Node:
 def apply(
     client: Client, node: Node, manager: str, fields: Mapping[str, Any], subresource: str = ""
 ) -> Node:
-    """The server drops what this manager no longer sends, and keeps what others have set."""
+    """Write by server-side apply, which drops what this manager no longer sends."""
     # With the UID it fails, rather than creates the Node, if that was just deleted.
     metadata = {**fields.get("metadata", {}), "name": node.metadata.name, "uid": node.metadata.uid}
     body = {**fields, "apiVersion": "v1", "kind": "Node", "metadata": metadata}

@@ -64,7 +64,7 @@ class NodeWatch(threading.Thread):
                     return
 
     def _relevant_fields(self, node: Node) -> object:
-        """Not the heartbeats, nor the brake's label, or each write would call for another."""
+        """Return the fields that call for a write, less those that each write of ours changes."""
         domain, metadata = self._settings.domain, node.metadata
         ours = [
             {key: value for key, value in named.items() if key.startswith(f"{domain}/")}
@@ -73,5 +73,6 @@ class NodeWatch(threading.Thread):
         ours[0].pop(f"{domain}/cordon", None)
         ours[1].pop(f"{domain}/cordon-reason", None)
         condition = {**node.condition(CONDITION), "lastHeartbeatTime": None}
-        tainted = any(each.get("key") == self._settings.startup_taint for each in node.spec.taints)
-        return metadata.uid, ours, condition, tainted, node.spec.unschedulable
+        tainted = node.has_taint(self._settings.startup_taint)
+        held = node.spec.unschedulable, node.under_maintenance
+        return metadata.uid, ours, condition, tainted, held

@@ -8,9 +8,9 @@ from nodeagent.errors import NodeAgentError
 from nodeagent.health.evaluate import Observations
 from nodeagent.model.accelerator import Interconnect, Inventory, Partition
 from nodeagent.model.condition import Condition
+from nodeagent.schedulers.gres import Socket, gres_conf, unusable
 from nodeagent.schedulers.publish import publish
-from nodeagent.schedulers.scheduler import NodeFacts
-from nodeagent.schedulers.slurm import Socket, gres_conf, unusable
+from nodeagent.schedulers.scheduler import NodeView
 from nodeagent.settings import Settings
 from nodeagent.settings.accelerators import AcceleratorSettings
 from nodeagent.settings.publish import PublishSettings
@@ -69,7 +69,7 @@ def test_the_file_stays_while_a_failed_gpu_cannot_be_described(tmp_path):
     def listed(*accelerators):
         inventory = Inventory(accelerators)
         found = describe(Observations(inventory), settings, ()).advertisement
-        publish("slurm", NodeFacts("a", inventory, found), settings)
+        publish("slurm", NodeView("a", inventory, found), settings)
         return re.findall(r"File=/dev/nvidia(\d)", (tmp_path / "gres.conf").read_text())
 
     assert listed(gpu(0), gpu(1)) == ["0", "1"]
@@ -130,7 +130,7 @@ def test_cores_are_numbered_socket_by_socket(sandbox):
         sandbox.write(f"{topology}/physical_package_id", f"{package}\n")
         sandbox.write(f"{topology}/thread_siblings_list", f"{siblings}\n")
     show = (
-        "from nodeagent.schedulers.slurm import read_sockets;"
+        "from nodeagent.schedulers.gres import read_sockets;"
         "print([[sorted(part) for part in socket] for socket in read_sockets()])"
     )
     found = json.loads(sandbox.run("python", "-c", show).stdout)
