@@ -70,6 +70,8 @@ def test_each_cloud_is_recognised_with_no_setting(disk, expected):
         (MatchRule(by_id=" /dev/disk/by-id/NVME-samsung*"), True),
         (MatchRule(model="samsung_pm9*", min_size="3.5 TB", max_size="4tib"), True),
         (MatchRule(model="Samsung PM9A3", max_size="3TB"), False),
+        (MatchRule(serial="s1"), True),
+        (MatchRule(serial="1"), False),
         (MatchRule(by_id="nvme-*", model="Micron*"), False),
     ],
 )
@@ -80,7 +82,7 @@ def test_a_match_rule_claims_what_meets_all_its_conditions(rule, claimed):
 
 def test_nothing_claims_the_root_disk_or_a_network_disk():
     anything = MatchRule(by_id="*")
-    assert verdict(device("nvme-boot"), anything, system=True) == "root_matched"
+    assert verdict(device("nvme-boot"), anything, system=True) == "root_disk"
     assert verdict(device("azure/local/by-index/1"), system=True) == "root_disk"
     assert verdict(device("x", model="Amazon Elastic Block Store"), anything) == "network_disk"
 
@@ -144,16 +146,71 @@ def test_an_encrypted_cloud_disk_that_reads_as_noise_comes_up_but_not_with_data_
     assert digest(used) == before
 
 
-def test_a_rule_that_catches_a_system_disk_stops_the_run(sandbox):
-    system, spare = (sandbox.add_disk(name, size=32 * MIB) for name in ("ata-boot", "ata-spare"))
-    sandbox.shell(f"mkfs.ext4 -q {system.device}; mount -r {system.device} /boot")
-    before = digest(spare)
-    sandbox.configure('[[disks.match]]\nby_id = "ata-*"')
-    error = sandbox.nodeagent("mount-ssds", status=78).stderr
-    assert f"{system.device}: a disks.match rule catches it" in error
-    assert digest(spare) == before
-    sandbox.configure('[[disks.match]]\nby_id = "ata-spare"')
-    assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
+def test_system_and_excluded_disks_are_spared_and_take_no_index(sandbox):
+    disks = [sandbox.add_disk(f"ata-Rack_SSD_S{n}", size=32 * MIB) for n in range(4)]
+    sandbox.shell(f"mkfs.ext4 -q {disks[0].device}; mount -r {disks[0].device} /boot")
+    before = list(map(digest, disks))
+    rules = '[[disks.match]]\nby_id = "ata-*"\n[[disks.exclude]]\n'
+    sandbox.configure(rules + 'seriall = "S1"')
+    assert "seriall" in sandbox.nodeagent("mount-ssds", status=78).stderr
+    assert list(map(digest, disks)) == before
+    sandbox.configure(rules + 'serial = " s1 "')
+    report = sandbox.json("mount-ssds")
+    assert [(disk["index"], disk["device"]) for disk in report["disks"]] == [
+        (0, disks[2].device),
+        (1, disks[3].device),
+    ]
+    assert list(map(digest, disks[:2])) == before[:2]
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        (MatchRule(serial="aws1"), ["AWS12"]),
+        (MatchRule(serial="AWS1_2"), ["AWS1", "AWS12"]),
+        (MatchRule(max_size="1 GiB"), ["AWS1", "AWS1_2"]),
+        (MatchRule(serial="AWS12", min_size="1 TB"), ["AWS1", "AWS12", "AWS1_2"]),
+    ],
+)
+def test_an_excluded_disk_is_neither_claimed_nor_missing(rule, left):
+    model = "Amazon EC2 NVMe Instance Storage"
+    disks = [
+        device(model=model, serial="AWS1", namespace=1),
+        device(model=model, serial="AWS1_2", namespace=2),
+        device(model=model, serial="AWS12", namespace=1, size=GIB),
+    ]
+    records = {identity: Record(index) for identity, index in indices(disks).items()}
+    scan = classify(disks, (), set(), records, [rule])
+    assert ([ssd.block.serial for ssd in scan.ssds], scan.missing) == (left, ())
+    assert scan.idle_rules == ((0,) if len(left) == len(disks) else ())
+
+
+NVME = "pci0000:00/0000:00:04.0/nvme/nvme0"
+SUBSYSTEM = "virtual/nvme-subsystem/nvme-subsys0"
+FABRIC = "virtual/nvme-fabrics/ctl/nvme1"
+SCSI = "pci0000:00/0000:00:05.0/host3/target3:0:0/3:0:0:0/block/sda"
+
+
+@pytest.mark.parametrize(
+    ("place", "files", "local"),
+    [
+        (f"{NVME}/nvme0n1", {f"devices/{NVME}/transport": "pcie"}, True),
+        (f"{FABRIC}/nvme1n1", {f"devices/{FABRIC}/transport": "rdma"}, False),
+        (f"{SUBSYSTEM}/nvme0n1", {f"devices/{SUBSYSTEM}/nvme4/transport": "pcie"}, True),
+        (f"{SUBSYSTEM}/nvme0n1", {f"devices/{SUBSYSTEM}/nvme4/transport": "tcp"}, False),
+        (f"{SUBSYSTEM}/nvme0n1", {}, False),
+        (SCSI, {"class/iscsi_host/host3/uevent": ""}, False),
+        (SCSI, {"class/fc_host/host3/uevent": ""}, False),
+        (SCSI, {"class/iscsi_host/host30/uevent": "", "class/sas_host/host3/uevent": ""}, True),
+        ("virtual/block/nbd0", {}, False),
+    ],
+)
+def test_a_drive_of_the_right_model_is_not_claimed_over_a_network(tmp_path, place, files, local):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    disk = BlockDevice("/dev/x", 1, f"{tmp_path}/devices/{place}", GIB, model="PM9A3", serial="S1")
+    assert verdict(disk, MatchRule(model="PM9A3")) == (("match", 0) if local else "network_disk")
 
 
 @pytest.mark.parametrize("model", ["Virtual Disk", "BlockVolume"])

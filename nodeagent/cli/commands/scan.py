@@ -71,6 +71,7 @@ def _disk(
         "platform": ssd and ssd.platform,
         "interface": ssd and ssd.interface,
         "model": ssd and ssd.block.model,
+        "serial": ssd and ssd.block.serial,
         "reason": ssd and ssd.evidence,
         "numa_node": near.numa_node,
         "cpus": near.cpus,
@@ -87,5 +88,6 @@ def _ignored(disk: Ignored) -> Row:
         "links": disk.block.links,
         "size_bytes": disk.block.size_bytes,
         "model": disk.block.model,
+        "serial": disk.block.serial,
         "reason": disk.reason,
     }

@@ -27,7 +27,11 @@ def ssd_view(disks: Sequence[Row], with_reasons: bool) -> RenderableType:
 
 def ignored_view(disks: Sequence[Row]) -> RenderableType:
     rows = [
-        (disk["device"], output.size(disk["size_bytes"]), disk["model"], disk["reason"].message)
+        (
+            *(disk["device"], output.size(disk["size_bytes"]), disk["model"], disk["serial"]),
+            disk["reason"].message,
+        )
         for disk in disks
     ]
-    return output.table("Other disks", ("Device", "Size", "Model", "Passed over because"), rows)
+    headers = ("Device", "Size", "Model", "Serial", "Passed over because")
+    return output.table("Other disks", headers, rows)

@@ -25,7 +25,7 @@ VIRTUAL_PREFIXES = ("dm-", "md", "ram", "zram")
 
 @cache
 def _udev() -> pyudev.Context:
-    """Making one runs ldconfig to find the library. It remembers nothing of any device."""
+    """The one udev context, as making one runs ldconfig. It remembers nothing of any device."""
     return pyudev.Context()
 
 
@@ -74,7 +74,7 @@ def numbers_above(device: BlockDevice) -> set[int]:
 
 
 def assemblies_of(devices: Iterable[BlockDevice]) -> list[Assembly]:
-    """There may be several: udev gives a leftover of an older array an md device of its own."""
+    """The md devices that hold these disks. A leftover of an older array gets one of its own."""
     names = {name for device in devices for name in holders(device) if name.startswith("md")}
     assemblies = []
     for array in map(device_named, sorted(names)):

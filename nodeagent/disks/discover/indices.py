@@ -56,7 +56,7 @@ def assign_indices(ssds: Sequence[Ssd], remembered: Mapping[str, int]) -> dict[s
 
 
 def _google_nvme_start(ssds: Sequence[Ssd], remembered: Mapping[str, int]) -> int:
-    """NVMe disks follow the SCSI ones, and stay put when the last of those goes missing."""
+    """The first NVMe index. It follows the SCSI disks, and stays if the last of those is gone."""
     starts = [0]
     for ssd in ssds:
         if ssd.number is None:

@@ -2,19 +2,41 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from enum import StrEnum
 from itertools import chain
 from pathlib import Path, PurePath
 
 from msgspec import Struct
 
-from nodeagent.disks.discover.devices import BY_ID
+from nodeagent.disks.discover.rules import fits, fitting_links
+from nodeagent.disks.discover.transport import network_transport
 from nodeagent.disks.facts import MATCH_RULE, BlockDevice, Ssd
 from nodeagent.model.condition import Condition
 from nodeagent.settings.disks import MatchRule
 
 
+class PassedOver(StrEnum):
+    """Why a disk is not one of the local SSDs."""
+
+    UNRECOGNISED = "unrecognised"
+    """No cloud profile or match rule claims it."""
+    NETWORK_DISK = "network_disk"
+    """Its model or transport is that of a network disk."""
+    SYSTEM_DISK = "root_disk"
+    """The system runs from it."""
+    EXCLUDED = "excluded"
+    """A rule of disks.exclude fits it."""
+    NO_LINK = "no_link"
+    """It is a local SSD that nothing numbers."""
+    AMBIGUOUS = "ambiguous"
+    """Another disk has the same serial."""
+    OVER_LIMIT = "over_limit"
+    """Its index would be past the limit."""
+
+
 class Profile(Struct, frozen=True):
+    """How one cloud's local SSDs of one interface are recognised and numbered."""
+
     platform: str
     interface: str
     links: tuple[str, ...]
@@ -81,7 +103,9 @@ def recognise(device: BlockDevice, rules: Sequence[MatchRule]) -> Ssd | Conditio
     """Claim a disk, or say why not."""
     model = (device.model or "").replace(" ", "_")
     if network := NETWORK_MODELS.search(" ".join((model, *device.links))):
-        return Condition("network_disk", f"{network[0]} is a network disk")
+        return Condition(PassedOver.NETWORK_DISK, f"{network[0]} is a network disk")
+    if transport := network_transport(device):
+        return Condition(PassedOver.NETWORK_DISK, f"it is a network disk, by {transport}")
     by_model = [profile for profile in PROFILES if re.fullmatch(profile.model, model)]
     claims = chain(
         (_by_link(device, profile) for profile in PROFILES),
@@ -92,8 +116,8 @@ def recognise(device: BlockDevice, rules: Sequence[MatchRule]) -> Ssd | Conditio
         return ssd
     if by_model:
         message = f"{device.model} is a local SSD, but udev made no link that numbers it"
-        return Condition("no_link", message)
-    return Condition("unrecognised", "no cloud profile or disks.match rule claims it")
+        return Condition(PassedOver.NO_LINK, message)
+    return Condition(PassedOver.UNRECOGNISED, "no cloud profile or disks.match rule claims it")
 
 
 def _by_link(device: BlockDevice, profile: Profile) -> Ssd | None:
@@ -157,15 +181,10 @@ def _claim(
 
 
 def _by_rule(device: BlockDevice, rule: MatchRule) -> Ssd | None:
-    pattern = (rule.by_id or "*").strip().removeprefix(f"{BY_ID}/")
-    links = [link for link in device.links if _matches(PurePath(link).name, pattern)]
+    links = fitting_links(device, rule)
     # A size alone would also catch the many kinds of virtual disk that have no link or model.
-    named = links or (rule.model and device.model and not rule.by_id)
-    if (
-        not named
-        or not _matches(device.model or "", rule.model or "*")
-        or device.size_bytes not in rule.sizes
-    ):
+    named = links or (rule.model and device.model) or rule.serial
+    if not named or not fits(device, rule):
         return None
     path = next(iter(_longest_first(links)), device.node)
     name = device.serial or (PurePath(path).name if links else _slot(device))
@@ -174,18 +193,12 @@ def _by_rule(device: BlockDevice, rule: MatchRule) -> Ssd | None:
 
 
 def _slot(device: BlockDevice) -> str:
-    """The last resort for a name: where the disk is plugged in."""
+    """Name a disk by where it is plugged in, as a last resort."""
     adapter = PCI_ADDRESS.findall(device.sys_path)[-1:]
     scsi_address = re.findall(r"/\d+:(\d+:\d+:\d+)/block/", device.sys_path)
     return "@".join([str(device.model), *adapter, *scsi_address, str(device.namespace or 1)])
 
 
 def _longest_first(links: Sequence[str]) -> list[str]:
-    """A namespace's own link is longer than the one that it shares with its drive."""
+    """Sort links so that a namespace's own comes before the one that it shares with its drive."""
     return sorted(links, key=lambda link: (-len(link), link))
-
-
-def _matches(text: str, pattern: str) -> bool:
-    """A glob that ignores letter case, and udev's habit of writing spaces as underscores."""
-    text, pattern = ("_".join(words.lower().split()) for words in (text, pattern))
-    return fnmatchcase(text, pattern)
