@@ -5,12 +5,12 @@ Each takes a few seconds, after half a minute for the runtime and the image's ba
 
 import functools
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-from pathlib import Path
 
 from lab import release
 from lab.cache import SOURCES, cached, contents
@@ -57,12 +57,14 @@ def from_conda_forge(name, *specs):
 
 @functools.cache
 def released_deb():
-    """The last release's package, built by that release's script."""
+    """The last release's package, made by that release's builder."""
 
     def build(folder):
         with tempfile.TemporaryDirectory() as copy:
-            shutil.copytree(release.checkout(release.FIRST), copy, dirs_exist_ok=True)
-            Path(copy, ".venv").symlink_to(CHECKOUT / ".venv")  # It wants only a pip.
-            subprocess.run([Path(copy, "scripts/build-deb"), folder], check=True)
+            shutil.copytree(release.checkout(release.LAST), copy, dirs_exist_ok=True)
+            # Not by its script, which would install that release into our environment.
+            builder = sys.executable, "-P", "-m", "builder", "--only=deb", f"--output={folder}"
+            path = {"PYTHONPATH": f"{copy}:{copy}/packaging"}
+            subprocess.run(builder, env=os.environ | path, check=True)
 
-    return next(cached("packages/released-deb", [release.FIRST.encode()], build).iterdir())
+    return next(cached("packages/released-deb", [release.LAST.encode()], build).iterdir())

@@ -182,12 +182,10 @@ def words_in(nodes):
 
 
 def test_reason_codes_that_no_walk_reaches_are_still_in_the_source():
-    code_places = {"Reason": 0, "Finding": 1}
     released = words_in(nodes_of(release.checkout(release.LAST), "disks/codes.py"))
     for node in nodes_of(release.checkout(release.LAST)):
-        if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in code_places:
-            code = node.args[code_places[name]]
-            released |= words_in(ast.walk(code))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "Condition" and node.args:
+            released |= words_in(ast.walk(node.args[0]))
     assert {"row_remap_failed", "array_blocked", "not_a_member"} <= released
     assert released - words_in(nodes_of(CHECKOUT)) == set()
 

@@ -7,6 +7,7 @@ import pytest
 from lab import guest_image, packages
 from lab.guest import Guest
 from lab.machines import Machine
+from nodeagent.version import __version__
 
 pytestmark = [pytest.mark.guest, pytest.mark.timeout(1200)]
 
@@ -101,7 +102,9 @@ def test_the_upgrade_from_the_release_restarts_only_the_daemon(guest):
 
     running = guest.shell(f"readlink /proc/{guest.unit(DAEMON)['MainPID']}/exe")
     assert running == "/usr/lib/nodeagent/bin/python\n"
-    assert guest.shell("find /usr/lib/nodeagent -name python3.11 -o -name pyvenv.cfg") == ""
+    assert guest.shell("find /usr/lib/nodeagent -name 'nodeagent-*' -printf %f") == (
+        f"nodeagent-{__version__}.dist-info"
+    )
     assert guest.shell("tail -1 /etc/nodeagent/nodeagent.toml") == "# Mine\n"
 
 

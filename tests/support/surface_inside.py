@@ -9,11 +9,7 @@ from operator import attrgetter
 import typer
 
 import nodeagent
-
-try:
-    from nodeagent.cli.app import build_app
-except ImportError:  # The release has it here.
-    from nodeagent.cli.main import build_app
+from nodeagent.cli.app import build_app
 
 
 def usage(name, command):
