@@ -1,6 +1,7 @@
 """What can be set: a struct for each section of the settings file. `config` fills them in."""
 
 from nodeagent.settings.accelerators import AcceleratorSettings
+from nodeagent.settings.checkpoints import CheckpointSettings
 from nodeagent.settings.cluster import NodeSettings, RegistrySettings
 from nodeagent.settings.disks import DiskSettings
 from nodeagent.settings.frameworks import FrameworkSettings
@@ -19,6 +20,7 @@ class Settings(Section, frozen=True):
     health: HealthSettings = HealthSettings()
     frameworks: FrameworkSettings = FrameworkSettings()
     supervisor: SupervisorSettings = SupervisorSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
     service: ServiceSettings = ServiceSettings()
     publish: PublishSettings = PublishSettings()
     log: LogSettings = LogSettings()
