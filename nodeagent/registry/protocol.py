@@ -120,6 +120,12 @@ class Registry(Protocol):
     def runs(self) -> "Runs":
         """The shared state of `nodeagent run`. It is closed with this registry."""
 
+    def put_catalog(self, run: str, user: str, data: bytes) -> None:
+        """Store the list of one user's checkpoints of a run. The last write wins, and it stays."""
+
+    def catalogs(self, run: str | None = None, user: str | None = None) -> list[bytes]:
+        """What `put_catalog` stored: for every run, for one, or for one run and user."""
+
     def close(self) -> None: ...
 
     def member(self, name: str) -> Member:

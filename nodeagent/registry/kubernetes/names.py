@@ -26,10 +26,11 @@ class Role(StrEnum):
     SURVEY = "survey"
     RUN = "run"
     PARTICIPANT = "participant"
+    CATALOG = "checkpoints"
 
     @property
     def is_lease(self) -> bool:
-        return self not in (Role.NODE, Role.RUN)
+        return self not in (Role.NODE, Role.RUN, Role.CATALOG)
 
 
 class Name(NamedTuple):

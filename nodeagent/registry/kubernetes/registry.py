@@ -13,6 +13,8 @@ from nodeagent.registry.kubernetes import expiry, operations, view
 from nodeagent.registry.kubernetes.api import Api
 from nodeagent.registry.kubernetes.heartbeat import KubernetesHeartbeat
 from nodeagent.registry.kubernetes.join import Joiner
+from nodeagent.registry.kubernetes.names import Role
+from nodeagent.registry.kubernetes.objects import Content
 from nodeagent.registry.kubernetes.runs import KubernetesRuns
 from nodeagent.registry.kubernetes.space import Space
 from nodeagent.registry.kubernetes.survey import survey
@@ -87,6 +89,18 @@ class KubernetesRegistry(Registry):
 
     def runs(self) -> KubernetesRuns:
         return KubernetesRuns(self.space)
+
+    def put_catalog(self, run: str, user: str, data: bytes) -> None:
+        api, names = self.space.api, self.space.names
+        name = names.name(Role.CATALOG, run, user)
+        labels = names.labels(Role.CATALOG, run=run, user=user)
+        content = Content(labels, {"catalog": data.decode(errors="replace")})
+        self.space.racing(lambda _: api.ensure(name, content, api.get(name)))
+
+    def catalogs(self, run: str | None = None, user: str | None = None) -> list[bytes]:
+        labels = {key: text for key, text in (("run", run), ("user", user)) if text is not None}
+        found = self.space.listed(Role.CATALOG, **labels).objects
+        return [each.data.get("catalog", "").encode() for each in found]
 
     def close(self) -> None:
         self.space.api.client.close()

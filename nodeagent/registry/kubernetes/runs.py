@@ -47,12 +47,11 @@ class KubernetesRuns(Runs):
         old = self._api.get(document)
         if (old.version if old else "") != revision:
             return
-        labels = names.labels(Role.RUN, run=name)
-        labels |= {} if run.live else expiry.label(self._api, KEEP_SECONDS)
+        labels = names.labels(Role.RUN, run=name) | expiry.label(self._api, KEEP_SECONDS)
         content = Content(labels, {"name": name, "run": encode_run(run).decode()})
         with suppress(WriteConflictError):
             self._api.put(document, content, old)
-        if run.exit_code is not None:
+        if run.exit_code is not None or not run.seats:
             expiry.sweep(self._api, names)
 
     def follow(self, name: str, deadline: float = math.inf) -> Iterator[Stored]:

@@ -1,10 +1,11 @@
 """The keys of a cluster."""
 
-import hashlib
 from typing import NamedTuple
+from urllib.parse import quote
 
 from nodeagent.model.address import Address
 from nodeagent.registry.identity import canonical_host, is_loopback
+from nodeagent.registry.kv.store import lease_for
 from nodeagent.registry.records import Record
 
 # Task keys count down from here, so that the first keys of a job are its highest tasks.
@@ -75,6 +76,10 @@ class Keys(NamedTuple):
     def tombstone(self, node: str) -> str:
         return f"{self.root}/gone/{node}"
 
+    def catalog(self, run: str | None, user: str | None) -> str:
+        parts = (f"{quote(part, safe='')}/" for part in (run, user) if part is not None)
+        return f"{self.root}/checkpoints/{''.join(parts)}"
+
     def last_seen_lease(self, node: str) -> int:
         """The id of a long lease that each heartbeat renews. Its age is the node's silence."""
-        return int.from_bytes(hashlib.sha256(self.record(node).encode()).digest()[:8]) >> 1
+        return lease_for(self.record(node))

@@ -13,7 +13,7 @@ from nodeagent.registry.kv.heartbeat import KvHeartbeat
 from nodeagent.registry.kv.join import Joiner
 from nodeagent.registry.kv.keyspace import Generation, Keyspace, NodeKeys, entries_of
 from nodeagent.registry.kv.roster import Roster
-from nodeagent.registry.kv.store import Read, Store
+from nodeagent.registry.kv.store import Read, Store, Write
 from nodeagent.registry.kv.view import View
 from nodeagent.registry.protocol import Census, Registry
 from nodeagent.registry.records import decode_history, decode_spare, name_of
@@ -106,6 +106,13 @@ class KvRegistry(Registry):
         from nodeagent.registry.kv.runs import KvRuns  # Most commands can do without.
 
         return KvRuns(self.space.store, self.space.keys.root)
+
+    def put_catalog(self, run: str, user: str, data: bytes) -> None:
+        self.space.commit([Write(self.space.keys.catalog(run, user), data)], {})
+
+    def catalogs(self, run: str | None = None, user: str | None = None) -> list[bytes]:
+        found = self.space.read(Read(self.space.keys.catalog(run, user), prefix=True))
+        return [entry.value for entry in found.values()]
 
     def close(self) -> None:
         self.space.store.close()

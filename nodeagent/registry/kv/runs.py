@@ -1,7 +1,6 @@
 """Runs in a key-value store. A participant's key has a lease, so a beat is one renewal."""
 
 import functools
-import hashlib
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,16 @@ from typing import NamedTuple
 
 from nodeagent.model.run import MAX_SIZE, Participant, Run
 from nodeagent.registry.errors import CloneError, LeaseLostError
-from nodeagent.registry.kv.store import ABSENT, Entry, Page, Read, Store, Write, new_lease
+from nodeagent.registry.kv.store import (
+    ABSENT,
+    Entry,
+    Page,
+    Read,
+    Store,
+    Write,
+    lease_for,
+    new_lease,
+)
 from nodeagent.registry.runs import (
     KEEP_SECONDS,
     NOTHING,
@@ -53,10 +61,8 @@ class KvRuns(Runs):
         return Stored(decode_run(name, entry.value), str(entry.revision)) if entry else NOTHING
 
     def replace(self, name: str, run: Run, revision: str) -> None:
-        key, lease = self._document(name), 0
-        if not run.live:
-            lease = int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) >> 1
-            self._store.grant(lease, KEEP_SECONDS)
+        key = self._document(name)
+        self._store.grant(lease := lease_for(key), KEEP_SECONDS)
         version = Write(self._version(name), f"{run.id} {run.version}".encode(), lease)
         writes = Write(key, encode_run(run), lease), version
         self._store.transact([], writes, {key: int(revision or ABSENT)})

@@ -1,5 +1,6 @@
 """What a registry backend provides: ordered keys, transactions, leases and a way to follow."""
 
+import hashlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -64,6 +65,11 @@ def revision_of(entry: Entry | None) -> int:
 def new_lease() -> int:
     """The caller chooses a lease's id, so that asking for it twice does no harm."""
     return secrets.randbits(62) + 1
+
+
+def lease_for(key: str) -> int:
+    """The id of a lease that belongs to this key, which every process works out alike."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) >> 1
 
 
 class Store(Protocol):
