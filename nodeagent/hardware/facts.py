@@ -16,8 +16,10 @@ from nodeagent.hardware.source import Source
 from nodeagent.model.accelerator import Accelerator, Inventory
 
 MACHINE = "machine"
-"""The product's name and its CPU cores. With ACCELERATOR_MODEL, it gives the kind of a node."""
-ACCELERATOR_MODEL = "accelerator.model"
+"""The product's name and its CPU cores. With MAIN_ACCELERATOR, it gives the kind of a node."""
+MAIN_ACCELERATOR = "accelerator"
+ACCELERATOR_COUNT = "accelerator.count"
+MIXED = " x "
 LONGEST_TEXT = 100
 
 Reading = tuple[str, object]
@@ -36,14 +38,14 @@ def gather(source: Source, inventory: Inventory) -> dict[str, str]:
     for name, value in readings:
         if value is not None:
             values[name[:LONGEST_TEXT]].append(str(value)[:LONGEST_TEXT])
-    return {name: summary(values[name]) for name in sorted(values)}
+    return {name: _summary(values[name]) for name in sorted(values)}
 
 
-def summary(values: Iterable[str]) -> str:
+def _summary(values: Iterable[str]) -> str:
     counts = Counter(sorted(values)).most_common()
     if len(counts) == 1:
         return counts[0][0]
-    return ", ".join(f"{count} x {value}" for value, count in counts)
+    return ", ".join(f"{count}{MIXED}{value}" for value, count in counts)
 
 
 def _of_host(source: Source) -> Iterator[Reading]:
@@ -54,17 +56,18 @@ def _of_host(source: Source) -> Iterator[Reading]:
 
 @cache
 def _cores() -> int | None:
-    """Some clouds give all their machine types one product name."""
+    """Count the cores, since some clouds give all their machine types one product name."""
     return psutil.cpu_count(logical=False)
 
 
 def _of_accelerators(source: Source, found: Iterable[Accelerator]) -> Iterator[Reading]:
     accelerators = [each for each in found if not each.integrated]
-    yield "accelerator.count", len(accelerators)
-    if models := sorted({each.model or each.type for each in accelerators}):
-        yield ACCELERATOR_MODEL, ", ".join(models)
+    yield ACCELERATOR_COUNT, len(accelerators)
+    if models := sorted(each.model or each.type for each in accelerators):
+        yield MAIN_ACCELERATOR, max(models, key=models.count)
     for each in accelerators:
         lanes = pcie.width(source, each.pci_address).possible
+        yield "accelerator.model", each.model
         yield "accelerator.driver", each.driver_version
         yield "accelerator.vbios", _vbios(source, each)
         yield "accelerator.pcie_lanes", lanes
@@ -83,10 +86,11 @@ def _vbios(source: Source, accelerator: Accelerator) -> str | None:
 def _of_adapters(source: Source) -> Iterator[Reading]:
     ports = list(rdma.ports(source))
     yield "port.count", len(ports)
-    for port in ports:
-        # A port that is down reports a rate that it never ran at.
-        if port.state(source) == "ACTIVE" and (gbps := port.gbps(source)):
-            yield "port.rate", f"{gbps:g} Gb/s"
+    # A port that is down reports a rate that it never ran at.
+    active = [port for port in ports if port.state(source) == "ACTIVE"]
+    yield "port.active", len(active)
+    for gbps in filter(None, (port.gbps(source) for port in active)):
+        yield "port.rate", f"{gbps:g} Gb/s"
     for device in dict.fromkeys(port.device for port in ports):
         folder = f"{rdma.DEVICES}/{device}"
         yield _firmware("adapter", source, f"{folder}/board_id", f"{folder}/fw_ver")
@@ -104,6 +108,6 @@ def _of_ssds(source: Source) -> Iterator[Reading]:
 
 
 def _firmware(part: str, source: Source, model_file: str, version_file: str) -> Reading:
-    """Each model is a fact of its own, since a vendor fits whichever model is in stock."""
+    """Read a version, under a name for each model: a vendor fits whichever is in stock."""
     model = source.text(model_file)
     return f"{part}.firmware{f' ({model})' if model else ''}", source.text(version_file)

@@ -11,6 +11,8 @@ from nodeagent.errors import NodeAgentError
 
 # A health check makes up to three calls, and slurmd kills it after 60 seconds.
 TIMEOUT_SECONDS = 12
+# What scontrol says on a machine that has Slurm's programs, and belongs to no cluster.
+NO_CLUSTER = "Could not establish a configuration source"
 
 
 class SlurmNode(NamedTuple):
@@ -73,7 +75,13 @@ def this_node() -> SlurmNode:
 
 def find_nodes(names: Collection[str]) -> dict[str, SlurmNode]:
     """Return Slurm's node for each of our names that is its name, or that of its host."""
-    known = {it.lower(): node for node in _show() for it in (node.host, node.name)}
+    try:
+        nodes = _show() if is_installed() else []
+    except command.CommandError as error:
+        if NO_CLUSTER not in error.message:
+            raise
+        nodes = []
+    known = {it.lower(): node for node in nodes for it in (node.host, node.name)}
     found = ((name, known.get(name) or known.get(name.partition(".")[0])) for name in names)
     return {name: node for name, node in found if node}
 

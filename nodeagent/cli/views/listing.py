@@ -12,6 +12,7 @@ from nodeagent.cli import output
 
 GAP = "  "
 NARROWEST_LAST_COLUMN = 30
+MOST_NAMED = 4
 
 
 class Row(NamedTuple):
@@ -20,7 +21,7 @@ class Row(NamedTuple):
 
 
 class Listing:
-    """The last column wraps or, where little room is left for it, goes below the others."""
+    """Rows in columns. The last wraps or, where little room is left, goes below the others."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows = [([output.plain(cell) for cell in cells], style) for cells, style in rows]
@@ -43,8 +44,14 @@ def _wrapped(line: str, width: int, indent: str) -> str:
     return line if len(line) <= width else textwrap.fill(line, width, subsequent_indent=indent)
 
 
+def some_of(items: Sequence[str], separator: str = ", ") -> str:
+    """Join the first few items, and count the others."""
+    others = len(items) - MOST_NAMED
+    return separator.join(items[:MOST_NAMED]) + (f" and {others} more" if others > 0 else "")
+
+
 def moment(timestamp: float | None) -> str | None:
-    """In local time, with the date unless it is today's."""
+    """Format a moment in local time, with the date unless it is today's."""
     if timestamp is None:
         return None
     then = datetime.fromtimestamp(timestamp)

@@ -1,8 +1,25 @@
 """What `drain`, `undrain`, `leave` and `evict` did to each node."""
 
+from collections.abc import Sequence
+
+import structlog
+
+from nodeagent.cli.views.listing import some_of
 from nodeagent.model.node import BadRecord, Member, Removed, Spare
 from nodeagent.registry.fleet import Evicted
 from nodeagent.registry.wait import why_not_ready
+
+
+class WorkLog:
+    """Logs what `drain --wait` waits for, whenever that changes."""
+
+    def __init__(self) -> None:
+        self._said = ""
+
+    def __call__(self, left: Sequence[object]) -> None:
+        if (line := some_of(list(map(str, left)), "; ")) != self._said:
+            self._said = line
+            structlog.get_logger().info(f"waiting: {line}")
 
 
 def drain_document(node: Member | Spare | Removed) -> dict[str, object]:
