@@ -7,22 +7,27 @@ from nodeagent.hardware.container import in_container
 from nodeagent.hardware.locality import locality
 from nodeagent.hardware.source import Source
 from nodeagent.model.accelerator import Accelerator
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 GUEST_DRIVERS = re.compile(r".*vfio.*|pci-stub|pciback")
 
 RESET = "Reset the device or reboot. If the fault returns, have the device replaced."
-LOST = Condition("lost", "it has fallen off the bus", "unhealthy", remedy=RESET)
+LOST = Condition("lost", "it has fallen off the bus", Health.UNHEALTHY, remedy=RESET)
 GIVE_ACCESS = "Give this user, unit or container access to the device files."
 NO_PERMISSION = Condition(
-    "no_permission", "this process may not open it", "unavailable", remedy=GIVE_ACCESS
+    "no_permission", "this process may not open it", Health.UNAVAILABLE, remedy=GIVE_ACCESS
 )
 NO_DEVICE_FILE = Condition(
-    "no_device_file", "its device file is not in this container", "unavailable", remedy=GIVE_ACCESS
+    "no_device_file",
+    "its device file is not in this container",
+    Health.UNAVAILABLE,
+    remedy=GIVE_ACCESS,
 )
-NOT_CHECKED = Condition("not_checked", "bound to its driver, which reports no health", "unknown")
+NOT_CHECKED = Condition(
+    "not_checked", "bound to its driver, which reports no health", Health.UNKNOWN
+)
 NOT_SEEN = Condition(
-    "not_seen_by_driver", "on the PCI bus, but its driver omits it", "unhealthy", remedy=RESET
+    "not_seen_by_driver", "on the PCI bus, but its driver omits it", Health.UNHEALTHY, remedy=RESET
 )
 
 
@@ -33,7 +38,7 @@ def binding_conditions(bound_to: str | None, *wanted: str) -> list[Condition]:
             Condition(
                 "no_driver",
                 "no driver is bound to it",
-                "unavailable",
+                Health.UNAVAILABLE,
                 remedy="Install and load the vendor's driver. The kernel log says why one failed.",
             )
         ]
@@ -44,7 +49,7 @@ def binding_conditions(bound_to: str | None, *wanted: str) -> list[Condition]:
             Condition(
                 "reserved",
                 f"reserved for a guest by {bound_to}",
-                "unavailable",
+                Health.UNAVAILABLE,
                 remedy="Bind it to the vendor's driver, if jobs on this host should have it.",
             )
         ]
@@ -54,7 +59,7 @@ def binding_conditions(bound_to: str | None, *wanted: str) -> list[Condition]:
             Condition(
                 "wrong_driver",
                 message,
-                "unavailable",
+                Health.UNAVAILABLE,
                 remedy="Blacklist that driver, install the vendor's, and reboot.",
             )
         ]

@@ -10,7 +10,7 @@ from msgspec import Struct
 from nodeagent import state
 from nodeagent.errors import NodeAgentError
 from nodeagent.model.accelerator import Accelerator
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.settings import Settings
 
 log = structlog.get_logger()
@@ -72,7 +72,7 @@ def check(device: Accelerator, failures: Sequence[Failure]) -> Iterator[Conditio
     if len(own) >= BOOTS:
         codes = ", ".join(dict.fromkeys(each.code for each in own))
         message = f"it keeps failing: in {len(own)} boots of the last {DAYS} days ({codes})"
-        yield Condition("recurring_fault", message, "degraded", remedy=REPLACE)
+        yield Condition("recurring_fault", message, Health.DEGRADED, remedy=REPLACE)
 
 
 def _recent(path: Path) -> tuple[Failure, ...]:
@@ -82,6 +82,6 @@ def _recent(path: Path) -> tuple[Failure, ...]:
 
 
 def _own_fault(device: Accelerator) -> str | None:
-    grave = (each.code for each in device.reasons if each.health == "unhealthy")
+    grave = (each.code for each in device.reasons if each.health == Health.UNHEALTHY)
     own = (code.removeprefix("fault_") for code in grave if not code.startswith(SOMEONE_ELSES))
     return next(own, None)

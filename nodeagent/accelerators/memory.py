@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent import state
 from nodeagent.accelerators.checks.results import BEST, Mark
 from nodeagent.model.accelerator import Accelerator
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 FILE = state.RUNTIME_DIR / "accelerator-faults.json"
 FORMAT_VERSION = 1
@@ -104,7 +104,7 @@ class Memory(Struct, frozen=True):
 
 def _repeated(old: Fault, new: Fault) -> Fault:
     """A fault that comes again keeps its start, and gets no milder."""
-    milder = old.condition.health == "unhealthy" != new.condition.health
+    milder = old.condition.health == Health.UNHEALTHY != new.condition.health
     if milder or new.from_backlog:
         return old
     return replace(new, condition=replace(new.condition, since=old.condition.since))

@@ -9,7 +9,7 @@ from nodeagent.accelerators.units import Unit, units_of
 from nodeagent.accelerators.vendor import Vendor
 from nodeagent.accelerators.vendors import VENDORS
 from nodeagent.model.accelerator import Accelerator, Inventory
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.model.device import Device, Link
 from nodeagent.settings.accelerators import AcceleratorSettings
 
@@ -36,7 +36,7 @@ def offer(inventory: Inventory, settings: AcceleratorSettings, environ: Mapping[
     taken: set[str] = set()
     for vendor, present in _by_vendor(units):
         # One that has failed keeps the type for its vendor, or jobs would meet another's devices.
-        left = {unit.key: unit for unit in present if unit.accelerator.health != "unavailable"}
+        left = {unit.key: unit for unit in present if unit.accelerator.health != Health.UNAVAILABLE}
         for why, allowed in _rules(vendor, present, units, taken, settings, environ):
             if not (left := _narrow(left, allowed, why, withheld)):
                 break

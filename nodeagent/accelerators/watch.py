@@ -23,6 +23,7 @@ from nodeagent.hardware import pci
 from nodeagent.hardware.kernel_log import KERNEL_LOG, KernelLog, Subscriber
 from nodeagent.hardware.source import LiveSource
 from nodeagent.model.accelerator import Inventory
+from nodeagent.model.condition import Health
 from nodeagent.settings import Settings
 
 log = structlog.get_logger()
@@ -123,7 +124,9 @@ class FaultWatch:
         if gpus and (problem := self._kernel_problem):
             log.warning(f"cannot follow {KERNEL_LOG} for Xid errors: {problem.strerror}")
             self._kernel_problem = None
-        self._listener.listen_to([gpu for gpu in gpus if gpu.health in ("healthy", "degraded")])
+        self._listener.listen_to(
+            [gpu for gpu in gpus if gpu.health in (Health.HEALTHY, Health.DEGRADED)]
+        )
 
     def _take(self, reports: Sequence[tuple[int, Report]]) -> bool:
         # Not `any`, which would leave the later causes unrecorded.

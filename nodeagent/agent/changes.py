@@ -6,7 +6,7 @@ import structlog
 
 from nodeagent.agent.node_state import NodeState
 from nodeagent.model.accelerator import Inventory
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.model.disk import Disk
 from nodeagent.model.node import Member, Removed, Spare
 
@@ -33,7 +33,9 @@ def _log_accelerators(before: Inventory | None, now: Inventory) -> None:
         was = known.pop(each.pci_address, None)
         fields = {"type": each.type, "pci_address": each.pci_address, "uuid": each.uuid}
         if each.reasons and (not was or was.health != each.health):
-            report = {"unhealthy": log.error, "unknown": log.info}.get(each.health, log.warning)
+            report = {Health.UNHEALTHY: log.error, Health.UNKNOWN: log.info}.get(
+                each.health, log.warning
+            )
             cause = {"code": each.reasons[0].code, "reason": each.reasons[0].message}
             event = "accelerator not healthy" if each.usable else "accelerator withdrawn"
             report(event, **fields, health=each.health, **cause)
@@ -58,7 +60,7 @@ def _log_conditions(before: Sequence[Condition], now: Sequence[Condition]) -> No
     for each in now:
         was = known.pop((each.code, each.subject), None)
         if not was or was.health != each.health:
-            report = log.error if each.health == "unhealthy" else log.warning
+            report = log.error if each.health == Health.UNHEALTHY else log.warning
             fields = {"code": each.code, "subject": each.subject, "reason": each.message}
             report(f"node {each.health}", **fields, hint=each.remedy)
     for code, subject in known:

@@ -10,6 +10,7 @@ from nodeagent.errors import NeedsRootError
 from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition, Health, worst
+from nodeagent.model.fitness import Fitness
 from nodeagent.settings import Settings
 
 
@@ -19,6 +20,7 @@ class Verdict(NamedTuple):
     ready: bool
     """As far as the machine can tell. A drain is the registry's to know."""
     inventory: Inventory
+    fitness: Fitness
 
     @property
     def health(self) -> Health:
@@ -26,7 +28,7 @@ class Verdict(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.ready and self.health != "unhealthy"
+        return self.ready and self.health != Health.UNHEALTHY
 
 
 def check_node(settings: Settings) -> Verdict:
@@ -34,7 +36,7 @@ def check_node(settings: Settings) -> Verdict:
     inventory = scan_and_remember(settings, also=checks.kernel_log.subscriber)
     # A mask here is some job's, as in a prolog of Slurm, and says nothing of the machine.
     found = describe_and_remember(settings, inventory, checks, environ={}).advertisement
-    return Verdict(found.conditions, not found.reasons, inventory)
+    return Verdict(found.conditions, not found.reasons, inventory, found.fitness)
 
 
 def run_slow(settings: Settings) -> None:

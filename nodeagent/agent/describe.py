@@ -14,8 +14,9 @@ from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.health.evaluate import Observations, evaluate
 from nodeagent.jobs.devices import with_xla_devices
 from nodeagent.model.accelerator import Inventory
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.model.device import Device
+from nodeagent.model.fitness import Fitness
 from nodeagent.model.node import Advertisement
 from nodeagent.registry.identity import node_name
 from nodeagent.settings import Settings
@@ -29,6 +30,11 @@ class Description(Struct, frozen=True):
     observed: Observations
     offer: Offer
     advertisement: Advertisement
+
+    @property
+    def fitness(self) -> Fitness:
+        """By the machine alone. A drain is the registry's to know."""
+        return self.advertisement.fitness
 
 
 def describe_node(settings: Settings) -> Description:
@@ -60,15 +66,17 @@ def describe(
     environ: Mapping[str, str] = os.environ,
 ) -> Description:
     offered = offer(observed.inventory, settings.accelerators, environ)
-    conditions, reasons = evaluate(observed, offered, settings.accelerators)
-    withdrawn = (each for each in observed.inventory.accelerators if each.health == "unhealthy")
+    fitness = evaluate(observed, offered, settings.accelerators)
+    withdrawn = (
+        each for each in observed.inventory.accelerators if each.health == Health.UNHEALTHY
+    )
     advertisement = Advertisement(
         devices=with_xla_devices([CPU, *offered.devices], settings.frameworks),
         disks=observed.storage.disks,
         scratch_dirs=observed.storage.scratch_dirs,
         mask=offered.mask,
-        reasons=reasons,
-        conditions=history.dated(conditions, earlier, round(time.time(), 3)),
+        reasons=fitness.lacking,
+        conditions=history.dated(fitness.conditions, earlier, round(time.time(), 3)),
         location=settings.node.location or observed.location,
         withdrawn=tuple(each.pci_address for each in withdrawn),
     )

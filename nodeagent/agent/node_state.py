@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nodeagent.agent.describe import Description
 from nodeagent.model.condition import Condition
+from nodeagent.model.fitness import Fitness
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.tf import xla
 
@@ -25,6 +26,12 @@ class NodeState(Struct, frozen=True):
         if not isinstance(self.registered, Member):
             return None
         return replace(self.registered, advertisement=self.description.advertisement)
+
+    @property
+    def fitness(self) -> Fitness:
+        """The machine's, with the drain that the registry last told of, task or no task."""
+        drained = self.registered.drained if self.registered else None
+        return replace(self.description.fitness, drained=drained)
 
     @property
     def reasons(self) -> tuple[Condition, ...]:

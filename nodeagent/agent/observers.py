@@ -12,6 +12,7 @@ from nodeagent.disks.placements import PLACEMENTS_FILE
 from nodeagent.disks.status import storage_status
 from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.health.evaluate import CHECKS, Observations
+from nodeagent.model.condition import Health
 from nodeagent.settings import Settings
 from nodeagent.state import make_folder
 
@@ -61,7 +62,7 @@ class AcceleratorObserver:
         inventory = self._faults.scan()
         period = self._settings.service.rescan_interval
         # No event says that a device has recovered, as when its NVLink fabric comes up.
-        if any(each.health != "healthy" for each in inventory.accelerators):
+        if any(each.health != Health.HEALTHY for each in inventory.accelerators):
             changed = inventory != known.inventory
             period = min(FIRST_RECHECK_SECONDS if changed else self.period * RECHECK_GROWTH, period)
         self.period = period

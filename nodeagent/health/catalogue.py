@@ -6,7 +6,7 @@ import pkgutil
 import nodeagent
 from nodeagent.model.condition import ConditionCode
 
-FINDERS = ("accelerators", "disks", "health")
+FINDERS = ("accelerators", "disks", "health", "schedulers")
 
 
 def code_enums() -> list[type[ConditionCode]]:

@@ -1,7 +1,6 @@
 """The one place that compares what the settings want of a node with what was observed."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +9,8 @@ from nodeagent.accelerators.offer import COMPARE, Offer
 from nodeagent.accelerators.units import units_of
 from nodeagent.disks.status import Storage
 from nodeagent.model.accelerator import Inventory
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
+from nodeagent.model.fitness import Fitness
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 # True of an accelerator by someone's choice, and so no problem of its node.
@@ -32,14 +32,7 @@ class Observations(Struct, frozen=True):
     """What the checks of ports, SSDs and memory found, and the operator's own."""
 
 
-class Evaluation(NamedTuple):
-    conditions: tuple[Condition, ...]
-    """Worst first, each with a subject, and either degraded or unhealthy."""
-    reasons: tuple[Condition, ...]
-    """Why the node is not ready."""
-
-
-def evaluate(observed: Observations, offered: Offer, wanted: AcceleratorSettings) -> Evaluation:
+def evaluate(observed: Observations, offered: Offer, wanted: AcceleratorSettings) -> Fitness:
     """A node that lacks something wanted is not ready. One with any fault is not healthy."""
     too_few = _too_few(observed.inventory, offered, wanted.expect)
     unobserved = [_not_observed(part, why) for part, why in observed.failures.items()]
@@ -51,15 +44,15 @@ def evaluate(observed: Observations, offered: Offer, wanted: AcceleratorSettings
     ]
     conditions = [*_of_accelerators(observed.inventory, wanted), *lacking, *observed.checked]
     conditions += (each for each in unobserved if each.subject == CHECKS)
-    conditions.sort(key=lambda each: each.health != "unhealthy")
+    conditions.sort(key=lambda each: each.health != Health.UNHEALTHY)
     reasons = (Condition(each.code, each.message) for each in lacking)
-    return Evaluation(tuple(conditions), tuple(reasons))
+    return Fitness(tuple(conditions), tuple(reasons))
 
 
 def _judged(found: Condition, subject: str, *, matters: bool = True) -> Condition:
     """Only evidence of a fault makes a node unhealthy. What is unknown or out of reach degrades."""
-    fault = matters and found.health in (None, "unhealthy")
-    health = "unhealthy" if fault else "degraded"
+    fault = matters and found.health in (None, Health.UNHEALTHY)
+    health = Health.UNHEALTHY if fault else Health.DEGRADED
     return replace(found, health=health, subject=found.subject or subject)
 
 
@@ -97,7 +90,7 @@ def _too_few(inventory: Inventory, offered: Offer, expect: int | None) -> Iterat
         if len(offered.devices) < expect:
             message = f"{len(offered.devices)} of {expect} expected accelerators are advertised"
             yield Condition("too_few_accelerators", message + causes, remedy=COMPARE)
-    elif not offered.devices and any(each.health == "unhealthy" for each in unusable):
+    elif not offered.devices and any(each.health == Health.UNHEALTHY for each in unusable):
         message = "no accelerator is usable"
         yield Condition("no_usable_accelerator", message + causes, remedy=COMPARE)
 
@@ -105,5 +98,5 @@ def _too_few(inventory: Inventory, offered: Offer, expect: int | None) -> Iterat
 def _not_observed(part: str, why: str) -> Condition:
     remedy = "`journalctl -u nodeagent` has the details. The daemon keeps trying."
     return Condition(
-        "not_observed", f"cannot check the {part}: {why}", "degraded", part, remedy=remedy
+        "not_observed", f"cannot check the {part}: {why}", Health.DEGRADED, part, remedy=remedy
     )

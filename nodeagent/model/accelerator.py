@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nodeagent.model.condition import HEALTH_STATES, Condition, Health, worst
+from nodeagent.model.condition import Condition, Health, severity, worst
 
 
 class Partition(Struct, frozen=True):
@@ -39,7 +39,7 @@ class Accelerator(Struct, frozen=True, kw_only=True):
     pci_address: str
     uuid: str | None = None
     numa_node: int | None = None
-    health: Health = "healthy"
+    health: Health = Health.HEALTHY
     reasons: tuple[Condition, ...] = ()
     pci_id: str | None = None
     cpus: str | None = None
@@ -60,14 +60,12 @@ class Accelerator(Struct, frozen=True, kw_only=True):
 
     @property
     def usable(self) -> bool:
-        return self.health not in ("unavailable", "unhealthy")
+        return self.health not in (Health.UNAVAILABLE, Health.UNHEALTHY)
 
     def with_conditions(self, conditions: Iterable[Condition]) -> "Accelerator":
         """Add reasons, one for each code. The worst comes first, and decides the health."""
         by_code = {condition.code: condition for condition in (*self.reasons, *conditions)}
-        reasons = sorted(
-            by_code.values(), key=lambda each: HEALTH_STATES.index(worst([each])), reverse=True
-        )
+        reasons = sorted(by_code.values(), key=severity, reverse=True)
         return replace(self, reasons=tuple(reasons), health=worst(reasons))
 
 

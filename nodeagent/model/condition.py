@@ -3,16 +3,24 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Literal, get_args
 
 from msgspec import Struct
 
 from nodeagent.model.limits import Timestamp
 
-# From best to worst. Only an accelerator can be unknown or unavailable.
-Health = Literal["healthy", "unknown", "degraded", "unavailable", "unhealthy"]
-HEALTH_STATES: tuple[Health, ...] = get_args(Health)
-NODE_HEALTH_STATES: tuple[Health, ...] = ("healthy", "degraded", "unhealthy")
+
+class Health(StrEnum):
+    """From best to worst. Only an accelerator can be unknown or unavailable."""
+
+    HEALTHY = "healthy"
+    UNKNOWN = "unknown"
+    DEGRADED = "degraded"
+    UNAVAILABLE = "unavailable"
+    UNHEALTHY = "unhealthy"
+
+
+HEALTH_STATES = tuple(Health)
+NODE_HEALTH_STATES = (Health.HEALTHY, Health.DEGRADED, Health.UNHEALTHY)
 
 
 class ConditionCode(StrEnum):
@@ -41,5 +49,9 @@ class Condition(Struct, frozen=True, omit_defaults=True):
 
 
 def worst(conditions: Iterable[Condition]) -> Health:
-    states = (condition.health or "healthy" for condition in conditions)
-    return max(states, key=HEALTH_STATES.index, default="healthy")
+    return HEALTH_STATES[max(map(severity, conditions), default=0)]
+
+
+def severity(condition: Condition) -> int:
+    """Return a key by which conditions sort from the mildest to the worst."""
+    return HEALTH_STATES.index(condition.health or Health.HEALTHY)

@@ -19,6 +19,8 @@ PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 BARS_NEW_PROCESSES = {"driver_mismatch", "fabric_not_ready"}
 # These only count the accelerators that other conditions have withdrawn.
 COUNTS = {"accelerator_not_found", "no_usable_accelerator", "too_few_accelerators"}
+# A part of the machine gave no answer.
+NO_ANSWER = {"checks_unknown", "not_observed", "nvml_failed", "nvml_timeout"}
 
 
 class Standing(StrEnum):
@@ -67,9 +69,14 @@ class Fitness(Struct, frozen=True):
         return tuple(each for each in self.conditions if each.code == CHECK_PENDING)
 
     @property
+    def doubts(self) -> tuple[Condition, ...]:
+        """What could not be looked at. Not knowing is no repair, so these lift no cordon."""
+        return tuple(each for each in self.conditions if each.code in NO_ANSWER)
+
+    @property
     def faults(self) -> tuple[Condition, ...]:
         """The conditions that make it unhealthy."""
-        return tuple(each for each in self.conditions if each.health == "unhealthy")
+        return tuple(each for each in self.conditions if each.health == Health.UNHEALTHY)
 
     @property
     def fatal(self) -> tuple[Condition, ...]:
@@ -105,6 +112,16 @@ class Fitness(Struct, frozen=True):
         described = {(each.code, each.message): each for each in self.conditions}
         reasons = (described.get((each.code, each.message), each) for each in self.reasons)
         return next(iter((*self.fatal, *self.faults, *reasons, *self.conditions)), None)
+
+    @property
+    def summary(self) -> str:
+        """One line that says what is wrong, where, and what to do."""
+        if not (cause := self.cause):
+            return self.standing
+        others = sum(each != cause for each in self.conditions)
+        more = f" (and {others} more)" if others else ""
+        what = f"{self.standing}: {cause}{more}"
+        return f"{what}. {cause.remedy}" if cause.remedy else what
 
 
 def _is_fatal(fault: Condition) -> bool:

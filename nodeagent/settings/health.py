@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta
 from msgspec.structs import replace
 
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.settings.section import Clean, Seconds, Section
 
 CheckName = Literal[
@@ -93,5 +93,5 @@ def _is_among(check: str, names: tuple[str, ...]) -> bool:
 
 
 def _reported(condition: Condition) -> Condition:
-    withdraws = condition.health in ("unavailable", "unhealthy")
-    return replace(condition, health="degraded") if withdraws else condition
+    withdraws = condition.health in (Health.UNAVAILABLE, Health.UNHEALTHY)
+    return replace(condition, health=Health.DEGRADED) if withdraws else condition

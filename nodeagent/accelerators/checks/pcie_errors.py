@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from nodeagent.accelerators.checks.results import Marks, Result, error_counter
 from nodeagent.hardware import pcie
 from nodeagent.hardware.source import Source
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 KERNEL_MESSAGE = r"PCIe Bus Error: severity=Uncorrect"
 
 RESEAT = "Reboot. If the errors return, have the card reseated or replaced."
-FATAL = Condition("pcie_fatal", "a fatal error on its PCIe link", "unhealthy", remedy=RESEAT)
+FATAL = Condition("pcie_fatal", "a fatal error on its PCIe link", Health.UNHEALTHY, remedy=RESEAT)
 EARLIER = Condition(
-    "pcie_fatal_earlier", "its PCIe link had a fatal error in this boot", "degraded", remedy=RESEAT
+    "pcie_fatal_earlier",
+    "its PCIe link had a fatal error in this boot",
+    Health.DEGRADED,
+    remedy=RESEAT,
 )
 NONFATAL = Condition(
-    "pcie_nonfatal", "an uncorrectable error on its PCIe link", "degraded", remedy=RESEAT
+    "pcie_nonfatal", "an uncorrectable error on its PCIe link", Health.DEGRADED, remedy=RESEAT
 )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from nodeagent.accelerators.checks.results import Marks, Result, best
 from nodeagent.hardware.pcie import Width
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 RESEAT = "Reboot. If it stays narrow, have the card reseated or its riser replaced."
 
@@ -20,4 +20,4 @@ def check(width: Width, widest_alike: int, marks: Marks) -> Iterator[Result]:
     expected = max(so_far.value, min(widest_alike, width.possible or widest_alike))
     if width.current < expected:
         message = f"its PCIe link has {width.current} lanes, and should have {expected}"
-        yield Condition("pcie_link_narrow", message, "degraded", remedy=RESEAT)
+        yield Condition("pcie_link_narrow", message, Health.DEGRADED, remedy=RESEAT)

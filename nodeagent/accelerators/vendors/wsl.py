@@ -2,13 +2,13 @@
 
 from nodeagent.accelerators import bus
 from nodeagent.accelerators.vendor import Context, Found
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 ADAPTER = "1414:008e"
 UNSUPPORTED = Condition(
     "unsupported",
     "GPUs under WSL 2 are not supported: the bus shows only Microsoft's virtual adapter",
-    "unavailable",
+    Health.UNAVAILABLE,
     remedy=f'To advertise it unchecked, set accelerators.types = {{ "{ADAPTER}" = "GPU" }}.',
 )
 

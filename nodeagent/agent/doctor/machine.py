@@ -12,7 +12,7 @@ from nodeagent import config, state
 from nodeagent.agent.describe import describe_node
 from nodeagent.agent.doctor.results import ok, problem, warning
 from nodeagent.health.evaluate import DELIBERATE
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.registry.connect import registry_url
 from nodeagent.registry.credentials import credential_file
 from nodeagent.settings import Settings
@@ -27,7 +27,10 @@ def driver(settings: Settings) -> Iterator[Condition]:
             if reason.remedy:
                 affected[replace(reason, subject=None, since=None)].append(each.pci_address)
     for reason, addresses in affected.items():
-        grave = reason.health in ("unavailable", "unhealthy") and reason.code not in DELIBERATE
+        grave = (
+            reason.health in (Health.UNAVAILABLE, Health.UNHEALTHY)
+            and reason.code not in DELIBERATE
+        )
         report = problem if grave else warning
         yield report(f"{', '.join(addresses)}: {reason.message}", reason.remedy)
     lacking = [it for it in description.advertisement.conditions if it.subject == "accelerators"]

@@ -36,12 +36,6 @@ def check(
 
 
 def _tell_slurm(verdict: Verdict, settings: Settings) -> str:
-    from nodeagent.schedulers.slurm import unusable
-    from nodeagent.schedulers.slurm_drain import tell_slurm
+    from nodeagent.schedulers.slurm_drain import follow
 
-    # Our own jobs can do without a GPU that is out of reach. Slurm would hand it out.
-    fit = verdict.passed and not unusable(verdict.inventory, settings.accelerators)
-    # A GPU that is failing often hangs its driver, and not knowing is no repair.
-    if fit and any(each.code == "nvml_timeout" for each in verdict.conditions):
-        return "left alone"
-    return tell_slurm(None if fit else verdict_line(verdict))
+    return follow(verdict.fitness, verdict.inventory, settings)

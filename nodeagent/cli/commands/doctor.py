@@ -8,6 +8,7 @@ from nodeagent.cli import options, output
 from nodeagent.cli.views.doctor import doctor_document, doctor_view
 from nodeagent.config import Config
 from nodeagent.errors import NodeAgentError
+from nodeagent.model.condition import Health
 
 
 def doctor(
@@ -15,7 +16,7 @@ def doctor(
 ) -> None:
     """Check what commonly goes wrong, and say how to fix it. Changes nothing."""
     results = examine(loaded.settings, here=is_this_machine(loaded))
-    problems = [str(each.subject) for each in results if each.health == "unhealthy"]
+    problems = [str(each.subject) for each in results if each.health == Health.UNHEALTHY]
     if as_json:
         output.print_json(ok=not problems, checks=doctor_document(results))
     else:

@@ -11,11 +11,11 @@ from nodeagent.model.accelerator import Accelerator, Inventory
 from nodeagent.model.condition import Health, worst
 
 HEALTH_STYLES: dict[Health, str] = {
-    "healthy": "green",
-    "unknown": "",
-    "degraded": "yellow",
-    "unavailable": "yellow",
-    "unhealthy": "bold red",
+    Health.HEALTHY: "green",
+    Health.UNKNOWN: "",
+    Health.DEGRADED: "yellow",
+    Health.UNAVAILABLE: "yellow",
+    Health.UNHEALTHY: "bold red",
 }
 PARTITION_NOUNS = {"mig": "MIG instance", "partition": "partition", "core": "core"}
 

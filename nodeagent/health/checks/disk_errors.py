@@ -7,7 +7,7 @@ from pathlib import PurePath
 from nodeagent.disks.status import Storage
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.log_rules import LogRule
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 # Another disk had the name until now.
 ATTACHED = (r"sd \S+ \[(\w+)\] Attached SCSI disk", r"nvme (nvme\d+): pci function")
@@ -27,7 +27,7 @@ LOG_RULES = (
         Condition(
             "disk_io_error",
             "the kernel reports that a read or write has failed",
-            "unhealthy",
+            Health.UNHEALTHY,
             remedy="Look at the kernel log, and have the disk replaced. "
             "If the cause was a passing one, run `nodeagent clear-faults`.",
         ),
@@ -39,7 +39,7 @@ LOG_RULES = (
         Condition(
             "disk_reset",
             "its controller stopped answering, and was reset",
-            "degraded",
+            Health.DEGRADED,
             remedy="Have the disk replaced if it recurs. `nodeagent clear-faults` clears this.",
         ),
         ATTACHED,
@@ -50,7 +50,7 @@ LOG_RULES = (
         Condition(
             "filesystem_shut_down",
             "XFS has shut down after an error",
-            "unhealthy",
+            Health.UNHEALTHY,
             remedy="Look at the kernel log. `nodeagent unmount-ssds` and then `mount-ssds` "
             "check the filesystem and mount it again.",
         ),

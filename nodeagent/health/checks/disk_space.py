@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from nodeagent.disks.status import Storage
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 # XFS refuses writes while it still shows a little room.
 FULL_BYTES = 64 * 2**20
@@ -29,7 +29,7 @@ def _judge(
     inodes = 100 * usage.f_favail / usage.f_files if usage.f_files else 100
     if not inodes or (space < FULL_PERCENT and usage.f_bavail * usage.f_frsize < FULL_BYTES):
         message = "the filesystem is full" if inodes else "the filesystem has no inodes left"
-        yield Condition("disk_full", message, "unhealthy", target, remedy=REMEDY)
+        yield Condition("disk_full", message, Health.UNHEALTHY, target, remedy=REMEDY)
     elif min(space, inodes) < least_percent + margin:
         message = f"the filesystem is almost out of {'space' if space <= inodes else 'inodes'}"
-        yield Condition("disk_almost_full", message, "degraded", target, remedy=REMEDY)
+        yield Condition("disk_almost_full", message, Health.DEGRADED, target, remedy=REMEDY)

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.baselines import Counter, Limit
 from nodeagent.health.checks.log_rules import LogRule
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 CONTROLLERS = "/sys/devices/system/edac/mc"
 UNCORRECTED = Condition(
     "memory_uncorrected",
     "the host's memory had an uncorrected error",
-    "unhealthy",
+    Health.UNHEALTHY,
     remedy="The kernel log or the BMC names the module. Have it replaced.",
 )
 

@@ -26,7 +26,7 @@ from nodeagent.health.checks import (
 from nodeagent.health.checks.baselines import Baselines
 from nodeagent.health.checks.log_rules import LogMatcher
 from nodeagent.health.checks.port_reader import PortReader
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.settings import Settings
 from nodeagent.settings.health import CheckName
 
@@ -142,4 +142,4 @@ def _despite_damage(subject: str, found: Iterator[Condition]) -> Iterator[Condit
         yield from found
     except (NodeAgentError, OSError) as error:
         remedy = getattr(error, "hint", None) or "Check that this user may read it."
-        yield Condition("checks_unknown", str(error), "degraded", subject, remedy=remedy)
+        yield Condition("checks_unknown", str(error), Health.DEGRADED, subject, remedy=remedy)

@@ -21,13 +21,18 @@ REPLACE = "Have the disk replaced."
 Finding = tuple[str, str, Health, str]
 """Its code, what SMART says, how bad that is, and the remedy."""
 WARNINGS: dict[int, Finding] = {
-    0x01: ("smart_spare", "its spare blocks are almost used up", "unhealthy", REPLACE),
-    0x02: ("smart_temperature", "it is too hot or too cold", "degraded", "Check the cooling."),
-    RELIABILITY: ("smart_reliability", "errors have made it unreliable", "unhealthy", REPLACE),
-    0x08: ("smart_read_only", "it has become read-only", "unhealthy", REPLACE),
-    0x10: ("smart_backup", "its protection against power loss has failed", "degraded", REPLACE),
+    0x01: ("smart_spare", "its spare blocks are almost used up", Health.UNHEALTHY, REPLACE),
+    0x02: ("smart_temperature", "it is too hot or too cold", Health.DEGRADED, "Check the cooling."),
+    RELIABILITY: ("smart_reliability", "errors have made it unreliable", Health.UNHEALTHY, REPLACE),
+    0x08: ("smart_read_only", "it has become read-only", Health.UNHEALTHY, REPLACE),
+    0x10: (
+        "smart_backup",
+        "its protection against power loss has failed",
+        Health.DEGRADED,
+        REPLACE,
+    ),
 }
-WORN: Finding = ("smart_worn", "it has passed its rated endurance", "degraded", REPLACE)
+WORN: Finding = ("smart_worn", "it has passed its rated endurance", Health.DEGRADED, REPLACE)
 
 
 def read_log(device: str) -> bytes | None:

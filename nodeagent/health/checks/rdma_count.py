@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from nodeagent.health.checks.baselines import KnownPort
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.settings.health import HealthSettings
 
 
@@ -15,7 +15,7 @@ def judge(ports: Iterable[KnownPort], wanted: HealthSettings) -> Iterator[Condit
         yield Condition(
             "too_few_ports",
             f"{working} of {wanted.expect_ports} expected RDMA ports are up{rate}",
-            "unhealthy",
+            Health.UNHEALTHY,
             "rdma",
             remedy="Compare `nodeagent topology` with health.expect_ports, and check the cables.",
         )

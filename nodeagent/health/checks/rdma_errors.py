@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     path: str
     """From the port's folder."""
     limit: Limit
-    health: Health = "degraded"
+    health: Health = Health.DEGRADED
 
     @property
     def name(self) -> str:
@@ -31,9 +31,9 @@ def _each_second(errors: int) -> Limit:
 
 
 VERBS_RULES = (
-    Rule("counters/local_link_integrity_errors", Limit(), "unhealthy"),
-    Rule("counters/excessive_buffer_overrun_errors", Limit(), "unhealthy"),
-    Rule("counters/symbol_error", Limit(120, HOUR), "unhealthy"),
+    Rule("counters/local_link_integrity_errors", Limit(), Health.UNHEALTHY),
+    Rule("counters/excessive_buffer_overrun_errors", Limit(), Health.UNHEALTHY),
+    Rule("counters/symbol_error", Limit(120, HOUR), Health.UNHEALTHY),
     Rule("counters/link_error_recovery", Limit(5, MINUTE)),
     Rule("counters/port_rcv_errors", _each_second(10)),
     Rule("counters/port_xmit_discards", _each_second(100)),
@@ -42,17 +42,17 @@ VERBS_RULES = (
     Rule("hw_counters/roce_slow_restart", _each_second(10)),
 )
 EFA_RULES = (
-    Rule("../../hw_counters/no_completion_cmds", Limit(), "unhealthy"),
+    Rule("../../hw_counters/no_completion_cmds", Limit(), Health.UNHEALTHY),
     Rule("hw_counters/rx_drops", _each_second(100)),
     Rule("hw_counters/retrans_timeout_events", _each_second(1)),
     Rule("hw_counters/unresponsive_remote_events", _each_second(1)),
     Rule("hw_counters/impaired_remote_conn_events", _each_second(1)),
 )
-SECONDS_HELD: dict[Health, float] = {"unhealthy": HOUR, "degraded": 10 * MINUTE}
+SECONDS_HELD: dict[Health, float] = {Health.UNHEALTHY: HOUR, Health.DEGRADED: 10 * MINUTE}
 REMEDIES: dict[Health, str] = {
-    "unhealthy": "Check its cable and adapter. It clears after an hour with no such errors, "
+    Health.UNHEALTHY: "Check its cable and adapter. It clears after an hour with no such errors, "
     "or with `nodeagent clear-faults`.",
-    "degraded": "If other nodes have it too, look at the fabric or the job, and else at its cable.",
+    Health.DEGRADED: "If other nodes have it too, suspect the fabric or the job, else its cable.",
 }
 
 ADAPTER_FAILED = LogRule(
@@ -66,7 +66,7 @@ ADAPTER_FAILED = LogRule(
     Condition(
         "adapter_failed",
         "the driver reports that the adapter's firmware has failed",
-        "unhealthy",
+        Health.UNHEALTHY,
         remedy="Reboot, and have the adapter replaced if it happens again.",
     ),
 )

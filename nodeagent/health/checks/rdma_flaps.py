@@ -10,7 +10,7 @@ from nodeagent.health.checks.port_reader import Link
 from nodeagent.model.condition import Condition, Health
 
 # So many drops within so many hours, worst first.
-LIMITS: tuple[tuple[int, int, Health], ...] = ((5, 1, "unhealthy"), (3, 12, "degraded"))
+LIMITS: tuple[tuple[int, int, Health], ...] = ((5, 1, Health.UNHEALTHY), (3, 12, Health.DEGRADED))
 DROPS_KEPT = max(drops for drops, _, _ in LIMITS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from nodeagent.health.checks.baselines import KnownPort
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 FEWEST_TO_COMPARE_WITH = 3
 
@@ -26,7 +26,7 @@ def judge(port: KnownPort, ports: Collection[KnownPort]) -> Iterator[Condition]:
         yield Condition(
             "port_slow",
             f"the link runs at {port.gbps:g} Gb/s, not {expected:g}",
-            "degraded",
+            Health.DEGRADED,
             port.name,
             remedy="Reseat or replace its cable, and check its port on the switch.",
         )

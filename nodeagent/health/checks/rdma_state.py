@@ -8,7 +8,7 @@ from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.baselines import MINUTE, KnownPort
 from nodeagent.health.checks.port_reader import Link
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 SHARED_AMONG_NAMESPACES = "/sys/module/ib_core/parameters/netns_mode"
 SECONDS_TO_START = MINUTE
@@ -17,25 +17,25 @@ IF_UNUSED = "If the port is not needed, `nodeagent clear-faults` forgets it."
 DOWN = Condition(
     "port_down",
     "the link was up, and is down",
-    "unhealthy",
+    Health.UNHEALTHY,
     remedy=f"Check its cable and its port on the switch. {IF_UNUSED}",
 )
 GONE = Condition(
     "port_missing",
     "the port was up, and has vanished",
-    "unhealthy",
+    Health.UNHEALTHY,
     remedy=f"Look for its adapter in the kernel log, and reboot. {IF_UNUSED}",
 )
 OFF = Condition(
     "port_off",
     "its network interface was switched off",
-    "degraded",
+    Health.DEGRADED,
     remedy=f"Switch it on with `ip link set`. {IF_UNUSED}",
 )
 STARTING = Condition(
     "port_not_active",
     "the link is up, but no subnet manager has made it active",
-    "degraded",
+    Health.DEGRADED,
     remedy="If that lasts, check the subnet manager with `sminfo`.",
 )
 
@@ -62,7 +62,7 @@ def follow(
 def judge(port: KnownPort, now: float) -> Iterator[Condition]:
     if found := {"down": DOWN, "gone": GONE, "off": OFF, "starting": STARTING}.get(port.state):
         stuck = port.state == "starting" and now - port.changed_at > SECONDS_TO_START
-        yield replace(found, subject=port.name, health="unhealthy" if stuck else found.health)
+        yield replace(found, subject=port.name, health=Health.UNHEALTHY if stuck else found.health)
 
 
 def _was_handed_over(port: KnownPort, links: Mapping[str, Link], source: Source) -> bool:

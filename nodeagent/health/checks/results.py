@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from nodeagent import state
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 FILE = state.RUNTIME_DIR / "checks/results.json"
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class Result(Struct, frozen=True):
         yield Condition(
             "check_expired",
             f"the check has not run for too long, and last said: {self.conditions[0].message}",
-            "degraded",
+            Health.DEGRADED,
             self.conditions[0].subject,
             remedy="Run `nodeagent check --run`, and see that nodeagent-check.timer is active.",
         )

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 FOLDER = Path("/etc/nodeagent/checks.d")
 LEFT_OVER = re.compile(r"\..*|#.*|.*(~|\.(bak|disabled|orig|dpkg-\w+|rpm(new|orig|save)))")
-VERDICTS: dict[int, Health] = {1: "degraded", 2: "unhealthy"}
+VERDICTS: dict[int, Health] = {1: Health.DEGRADED, 2: Health.UNHEALTHY}
 LONGEST_MESSAGE = 200
 FLOOD_BYTES = 2**20
 # A check that is only wordy gets to give its verdict.
@@ -72,10 +72,10 @@ def run(script: Path, timeout: float) -> Iterator[Condition]:
 
 def broken(script: Path, code: str, message: str, remedy: str | None = None) -> Condition:
     remedy = remedy or f"Try {printable(script)} by hand, fix it, and run `nodeagent check --run`."
-    return Condition(code, message, "degraded", printable(script.name), remedy=remedy)
+    return Condition(code, message, Health.DEGRADED, printable(script.name), remedy=remedy)
 
 
-def _judge(script: Path, outcome: command.Outcome, timeout: float) -> Iterator[Condition]:
+def _judge(script: Path, outcome: command.BoundedResult, timeout: float) -> Iterator[Condition]:
     status, said = outcome.status, _first_line(outcome.stdout) or _first_line(outcome.stderr)
     if status in VERDICTS:
         yield Condition(

@@ -7,7 +7,7 @@ from nodeagent.accelerators.bus import RESET
 from nodeagent.accelerators.checks.results import Marks, Result, error_counter
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 KERNEL_MESSAGE = r"amdgpu.*(?:uncorrectable|deferred) hardware error"
 COUNTER_FILE = re.compile(r"(\w+)_err_count|aca_(\w+)")
@@ -29,14 +29,14 @@ def check(source: Source, address: str, marks: Marks) -> Iterator[Result]:
     pages = source.text(f"{folder}/gpu_vram_bad_pages") or ""
     for flag, (code, message) in PAGE_STATES.items():
         if re.search(rf": {flag}$", pages, re.M):
-            yield Condition(code, message, "degraded", remedy=RESET)
+            yield Condition(code, message, Health.DEGRADED, remedy=RESET)
 
 
 def _uncorrected(block: str) -> Condition:
     message = f"an uncorrected error in its {block} block"
-    return Condition("ras_uncorrected", message, "unhealthy", remedy=RESET)
+    return Condition("ras_uncorrected", message, Health.UNHEALTHY, remedy=RESET)
 
 
 def _deferred(block: str) -> Condition:
     message = f"a deferred error in its {block} block: bad data that no program has read"
-    return Condition("ras_deferred", message, "degraded", remedy=RESET)
+    return Condition("ras_deferred", message, Health.DEGRADED, remedy=RESET)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from nodeagent.accelerators.checks.results import Marks, Result, error_counter
 from nodeagent.accelerators.memory import NodeFault
 from nodeagent.hardware.source import Source
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 DEVICES = "/sys/class/neuron_device"
 COUNTERS = ("mem_ecc_uncorrected", "mem_ecc_repairable_uncorrected", "sram_ecc_uncorrected")
@@ -14,9 +14,9 @@ ERROR = re.compile(r"NEURON_HW_ERR=(\w{1,60})(?:.* nd-id=(\d{1,4})\b)?", re.ASCI
 FATAL = re.compile(r"\w*UNCORRECTABLE_ERROR|DMA_ERROR")
 
 REPLACE = "Stop and start the instance, which moves it to other hardware."
-RISEN = Condition("neuron_ecc", "an uncorrected memory error", "unhealthy", remedy=REPLACE)
+RISEN = Condition("neuron_ecc", "an uncorrected memory error", Health.UNHEALTHY, remedy=REPLACE)
 EARLIER = Condition(
-    "neuron_ecc_earlier", "it has had uncorrected memory errors", "degraded", remedy=REPLACE
+    "neuron_ecc_earlier", "it has had uncorrected memory errors", Health.DEGRADED, remedy=REPLACE
 )
 
 
@@ -39,7 +39,7 @@ def read_message(message: str) -> NodeFault | None:
     condition = Condition(
         f"neuron_{found[1].lower()}",
         f"the Neuron runtime reported {found[1]}",
-        "unhealthy" if FATAL.fullmatch(found[1]) else "degraded",
+        Health.UNHEALTHY if FATAL.fullmatch(found[1]) else Health.DEGRADED,
         subject=f"/dev/neuron{int(found[2])}" if found[2] else "neuron",
         remedy=REPLACE,
     )

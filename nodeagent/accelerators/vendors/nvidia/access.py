@@ -10,7 +10,7 @@ from nodeagent.accelerators.vendors.nvidia.nvml.report import NO_PERMISSION, Dri
 from nodeagent.hardware.container import in_container
 from nodeagent.hardware.source import Source
 from nodeagent.model.accelerator import Accelerator
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 # NVML's return codes.
 NOT_SUPPORTED = 3
@@ -32,7 +32,7 @@ CHECK_SMI = "See whether `nvidia-smi` works for this user."
 EXCLUDED = Condition(
     "excluded",
     "excluded by the driver's NVreg_ExcludedGpus",
-    "unavailable",
+    Health.UNAVAILABLE,
     remedy="Take it out of NVreg_ExcludedGpus, if jobs should have it.",
 )
 
@@ -40,19 +40,19 @@ START_UP_ERRORS = {
     LIBRARY_NOT_FOUND: Condition(
         "nvml_missing",
         "libnvidia-ml.so.1 is not installed",
-        "unknown",
+        Health.UNKNOWN,
         remedy="Install the driver's libnvidia-ml, which gives health and memory sizes.",
     ),
     DRIVER_NOT_LOADED: Condition(
-        "nvml_failed", "NVML cannot reach the driver", "unknown", remedy=CHECK_SMI
+        "nvml_failed", "NVML cannot reach the driver", Health.UNKNOWN, remedy=CHECK_SMI
     ),
     NO_PERMISSION: Condition(
-        "nvml_failed", "this user may not open /dev/nvidiactl", "unknown", remedy=CHECK_SMI
+        "nvml_failed", "this user may not open /dev/nvidiactl", Health.UNKNOWN, remedy=CHECK_SMI
     ),
     VERSION_MISMATCH: Condition(
         "driver_mismatch",
         "the loaded driver and its library differ in version; reboot, or reload the module",
-        "unhealthy",
+        Health.UNHEALTHY,
         remedy="Reboot, so that the new driver is loaded.",
     ),
 }
@@ -62,7 +62,10 @@ def judge(report: DriverReport, index: int | None) -> list[Condition]:
     """The conditions for the GPU with this NVML index, or for one that was matched to none."""
     if report.error is not None:
         other = Condition(
-            "nvml_failed", f"NVML did not start (error {report.error})", "unknown", remedy=CHECK_SMI
+            "nvml_failed",
+            f"NVML did not start (error {report.error})",
+            Health.UNKNOWN,
+            remedy=CHECK_SMI,
         )
         return [START_UP_ERRORS.get(report.error, other)]
     if report.count is None:
@@ -80,7 +83,7 @@ def judge(report: DriverReport, index: int | None) -> list[Condition]:
     answered = sum(each.finished for each in report.gpus.values())
     if report.timed_out and 0 < answered == report.count - 1:
         message = "it did not answer in time, and every other GPU did"
-        return [*conditions, Condition("not_responding", message, "unhealthy", remedy=RESET)]
+        return [*conditions, Condition("not_responding", message, Health.UNHEALTHY, remedy=RESET)]
     return [*conditions, _no_answer(report)]
 
 
@@ -89,10 +92,12 @@ def _no_answer(report: DriverReport) -> Condition:
         return Condition(
             "nvml_timeout",
             "NVML did not answer in accelerators.timeout",
-            "unknown",
+            Health.UNKNOWN,
             remedy="Start nvidia-persistenced, or raise accelerators.timeout.",
         )
-    return Condition("nvml_failed", "NVML gave no answer about it", "unknown", remedy=CHECK_SMI)
+    return Condition(
+        "nvml_failed", "NVML gave no answer about it", Health.UNKNOWN, remedy=CHECK_SMI
+    )
 
 
 def _access_conditions(gpu: GpuReport) -> Iterator[Condition]:
@@ -104,10 +109,12 @@ def _access_conditions(gpu: GpuReport) -> Iterator[Condition]:
     elif handle in (NO_PERMISSION, BLOCKED_BY_SYSTEM):
         yield bus.NO_PERMISSION
     elif handle in (NOT_SUPPORTED, FUNCTION_NOT_FOUND):
-        yield Condition("nvml_failed", "this NVML cannot open GPUs", "unknown", remedy=CHECK_SMI)
+        yield Condition(
+            "nvml_failed", "this NVML cannot open GPUs", Health.UNKNOWN, remedy=CHECK_SMI
+        )
     elif handle is not None:
         yield Condition(
-            "driver_error", f"NVML cannot open it (error {handle})", "unhealthy", remedy=RESET
+            "driver_error", f"NVML cannot open it (error {handle})", Health.UNHEALTHY, remedy=RESET
         )
 
 
@@ -117,15 +124,18 @@ def _query_conditions(gpu: GpuReport) -> Iterator[Condition]:
     live = gpu.memory, gpu.uncorrected_errors, gpu.clock_events, gpu.temperature
     if unanswered > max(MOST_UNANSWERED, sum(answer is not None for answer in live)):
         message = "NVML's queries about it fail or time out"
-        yield Condition("driver_error", message, "unhealthy", remedy=RESET)
+        yield Condition("driver_error", message, Health.UNHEALTHY, remedy=RESET)
     if gpu.errors.get("mig") == NO_PERMISSION:
         message = "this process may not open its MIG instances"
         remedy = "Give this user, unit or container access to /dev/nvidia-caps."
-        yield Condition("no_permission", message, "unavailable", remedy=remedy)
+        yield Condition("no_permission", message, Health.UNAVAILABLE, remedy=remedy)
     elif gpu.mig == ():
         remedy = "Create instances with `nvidia-smi mig`, or turn MIG off."
         yield Condition(
-            "mig_without_instances", "MIG is on, with no instances", "unavailable", remedy=remedy
+            "mig_without_instances",
+            "MIG is on, with no instances",
+            Health.UNAVAILABLE,
+            remedy=remedy,
         )
 
 

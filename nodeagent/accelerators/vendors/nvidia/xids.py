@@ -39,42 +39,44 @@ def _each(numbers: str, entry: Entry) -> dict[int, Entry]:
     return {xid: entry for low, _, high in spans for xid in range(int(low), int(high or low) + 1)}
 
 
-HARMLESS = Entry("healthy", "the catalogue says to ignore it, or to restart the program")
+HARMLESS = Entry(Health.HEALTHY, "the catalogue says to ignore it, or to restart the program")
 CATALOGUE = {
     # Ignore. Xid 45 is the clean-up after another fault, or after a program was killed.
     **_each("14 37 38 43-45 66 67 93 106-108 121 137 141 152 153 157 160 161", HARMLESS),
     # Restart the program.
     **_each("8 11 13 25 31 32 39-41 60 68-72 75-77 80 82-86 88 89 96-105 126-135 139", HARMLESS),
     # The catalogue asks no more for these three, but they show memory that is wearing out.
-    63: Entry("degraded", "a memory row was marked for remapping", WATCH),
-    92: Entry("degraded", "high rate of single-bit ECC errors", WATCH),
-    94: Entry("degraded", "contained ECC error", WATCH, "ECC count"),
+    63: Entry(Health.DEGRADED, "a memory row was marked for remapping", WATCH),
+    92: Entry(Health.DEGRADED, "high rate of single-bit ECC errors", WATCH),
+    94: Entry(Health.DEGRADED, "contained ECC error", WATCH, "ECC count"),
     # Reset the GPU.
-    46: Entry("unhealthy", "the GPU stopped processing"),
-    62: Entry("unhealthy", "an internal micro-controller halted", trace="recovery action"),
-    64: Entry("unhealthy", "a memory row could not be remapped"),
-    95: Entry("unhealthy", "uncontained ECC error", trace="ECC count"),
-    109: Entry("unhealthy", "a context switch timed out"),
-    110: Entry("unhealthy", "security fault"),
-    119: Entry("unhealthy", "the GSP firmware timed out", trace="recovery action"),
-    120: Entry("unhealthy", "GSP firmware error", trace="recovery action"),
-    136: Entry("unhealthy", "an NVLink failed to train"),
-    140: Entry("unhealthy", "unrecovered ECC error", trace="recovery action"),
-    143: Entry("unhealthy", "the GPU failed to initialise"),
-    155: Entry("unhealthy", "NVLink error raised by software"),
-    156: Entry("unhealthy", "a part of the GPU was retired"),
-    158: Entry("unhealthy", "fatal time-out"),
+    46: Entry(Health.UNHEALTHY, "the GPU stopped processing"),
+    62: Entry(Health.UNHEALTHY, "an internal micro-controller halted", trace="recovery action"),
+    64: Entry(Health.UNHEALTHY, "a memory row could not be remapped"),
+    95: Entry(Health.UNHEALTHY, "uncontained ECC error", trace="ECC count"),
+    109: Entry(Health.UNHEALTHY, "a context switch timed out"),
+    110: Entry(Health.UNHEALTHY, "security fault"),
+    119: Entry(Health.UNHEALTHY, "the GSP firmware timed out", trace="recovery action"),
+    120: Entry(Health.UNHEALTHY, "GSP firmware error", trace="recovery action"),
+    136: Entry(Health.UNHEALTHY, "an NVLink failed to train"),
+    140: Entry(Health.UNHEALTHY, "unrecovered ECC error", trace="recovery action"),
+    143: Entry(Health.UNHEALTHY, "the GPU failed to initialise"),
+    155: Entry(Health.UNHEALTHY, "NVLink error raised by software"),
+    156: Entry(Health.UNHEALTHY, "a part of the GPU was retired"),
+    158: Entry(Health.UNHEALTHY, "fatal time-out"),
     # Restart the machine. Xid 79 is one of these, and is reported as `lost`.
-    151: Entry("unhealthy", "key rotation failed", REBOOT),
+    151: Entry(Health.UNHEALTHY, "key rotation failed", REBOOT),
     # A workflow of its own.
-    48: Entry("unhealthy", "double-bit ECC error", trace="ECC count"),
-    54: Entry("unhealthy", "auxiliary power is not connected", "Have its power cables checked."),
-    74: Entry("unhealthy", "NVLink error"),
-    78: Entry("degraded", "a vGPU failed to start", "Match the guest's driver to the host's."),
-    159: Entry("degraded", "error on the link to the CPU"),
+    48: Entry(Health.UNHEALTHY, "double-bit ECC error", trace="ECC count"),
+    54: Entry(
+        Health.UNHEALTHY, "auxiliary power is not connected", "Have its power cables checked."
+    ),
+    74: Entry(Health.UNHEALTHY, "NVLink error"),
+    78: Entry(Health.DEGRADED, "a vGPU failed to start", "Match the guest's driver to the host's."),
+    159: Entry(Health.DEGRADED, "error on the link to the CPU"),
     **_each("144-150", Entry("as the message says", "NVLink error")),
 }
-UNKNOWN = Entry("degraded", "NVIDIA's catalogue gives no action for it", LOOK_UP)
+UNKNOWN = Entry(Health.DEGRADED, "NVIDIA's catalogue gives no action for it", LOOK_UP)
 
 
 def report(
@@ -87,7 +89,7 @@ def report(
         return CHANGED
     entry = CATALOGUE.get(xid, UNKNOWN)
     health = _by_message(details) if entry.verdict == "as the message says" else entry.verdict
-    if health == "healthy":
+    if health == Health.HEALTHY:
         # After a non-fatal NVLink error, the driver's recovery action has the last word.
         return None if entry is HARMLESS else Rescan(f"NVLink error on {address}")
     found = Condition(f"xid_{xid}", f"Xid {xid}: {entry.meaning}", health, remedy=entry.remedy)
@@ -97,10 +99,16 @@ def report(
 
 def _by_message(details: str | None) -> Health:
     if details is None:
-        return "healthy"
+        return Health.HEALTHY
     # The last, because the name of a program comes before it.
     words = re.findall(r"\b(Non-?fatal|Fatal)\b", details)
-    return "degraded" if not words else "unhealthy" if words[-1] == "Fatal" else "healthy"
+    return (
+        Health.DEGRADED
+        if not words
+        else Health.UNHEALTHY
+        if words[-1] == "Fatal"
+        else Health.HEALTHY
+    )
 
 
 def revise(gpu: GpuReport, logged: Condition) -> Condition | None:
@@ -111,7 +119,7 @@ def revise(gpu: GpuReport, logged: Condition) -> Condition | None:
     was_reset = {"ECC count": no_ecc_errors, "recovery action": needs_nothing, None: False}
     if logged.code == LOST.code or was_reset[entry.trace]:
         return None
-    if needs_nothing and logged.health == "unhealthy":
+    if needs_nothing and logged.health == Health.UNHEALTHY:
         message = f"{logged.message}; the driver asks for no reset, so one may have followed"
-        return replace(logged, health="degraded", message=message)
+        return replace(logged, health=Health.DEGRADED, message=message)
     return logged

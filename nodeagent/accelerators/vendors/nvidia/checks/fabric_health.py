@@ -6,25 +6,28 @@ from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     FABRIC_READY,
     GpuReport,
 )
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 TRUE = 1
 LOOK = "`nvidia-smi -q` has the details under Fabric. Have the switch trays and cables checked."
 # By the shift of a field of two bits.
 FIELDS = {
     0: Condition(
-        "fabric_bandwidth_degraded", "its NVLink bandwidth is reduced", "degraded", remedy=LOOK
+        "fabric_bandwidth_degraded", "its NVLink bandwidth is reduced", Health.DEGRADED, remedy=LOOK
     ),
     2: Condition(
-        "fabric_route_recovery", "its NVLink routes are being repaired", "degraded", remedy=LOOK
+        "fabric_route_recovery",
+        "its NVLink routes are being repaired",
+        Health.DEGRADED,
+        remedy=LOOK,
     ),
     4: Condition(
-        "fabric_route_unhealthy", "its NVLink routes are broken", "unhealthy", remedy=LOOK
+        "fabric_route_unhealthy", "its NVLink routes are broken", Health.UNHEALTHY, remedy=LOOK
     ),
     6: Condition(
         "fabric_timeout_recovery",
         "it is recovering from an NVLink time-out",
-        "degraded",
+        Health.DEGRADED,
         remedy=LOOK,
     ),
 }
@@ -38,4 +41,4 @@ def check(gpu: GpuReport) -> Iterator[Condition]:
     yield from (found for shift, found in FIELDS.items() if mask >> shift & 0b11 == TRUE)
     if (cause := mask >> CONFIGURATION_SHIFT & 0b1111) > CORRECT:
         message = f"its NVLink fabric is configured wrongly (cause {cause})"
-        yield Condition("fabric_misconfigured", message, "degraded", remedy=LOOK)
+        yield Condition("fabric_misconfigured", message, Health.DEGRADED, remedy=LOOK)

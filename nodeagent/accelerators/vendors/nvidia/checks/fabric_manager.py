@@ -14,7 +14,7 @@ from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     GpuReport,
 )
 from nodeagent.hardware.source import Source
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 SWITCH_DRIVER = "nvidia-nvswitch"
 # The kernel keeps 15 characters of a name.
@@ -23,13 +23,13 @@ START = "Run `systemctl start nvidia-fabricmanager`."
 NOT_READY = Condition(
     "fabric_not_ready",
     "its NVLink fabric is not ready; is nvidia-fabricmanager running?",
-    "unhealthy",
+    Health.UNHEALTHY,
     remedy=START,
 )
 NOT_FOUND = Condition(
     "fabric_manager_not_found",
     "it needs nvidia-fabricmanager, and nothing shows that it runs",
-    "degraded",
+    Health.DEGRADED,
     remedy=START,
 )
 
@@ -43,7 +43,7 @@ def check(gpu: GpuReport, without_state: Sequence[Condition]) -> Iterator[Condit
     elif gpu.fabric.state == FABRIC_READY and gpu.fabric.status:
         message = f"it could not join its NVLink fabric (error {gpu.fabric.status})"
         remedy = "Read the log of nvidia-fabricmanager, and restart it."
-        yield Condition("fabric_failed", message, "unhealthy", remedy=remedy)
+        yield Condition("fabric_failed", message, Health.UNHEALTHY, remedy=remedy)
 
 
 def of_machine(source: Source, gpus: Sequence[GpuReport], has_switches: bool) -> list[Condition]:

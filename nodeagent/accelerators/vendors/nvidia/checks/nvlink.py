@@ -12,7 +12,7 @@ from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     FABRIC_STARTING,
     GpuReport,
 )
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 MARK = "NVLinks"
 RETRAIN = "Reset the GPUs or reboot. If the links stay down, have the board inspected."
@@ -36,5 +36,8 @@ def check(gpu: GpuReport, alike: Sequence[int], switched: bool, marks: Marks) ->
         # Without a switch, the fault may be in the GPU at the far end.
         isolated = switched and not up
         yield Condition(
-            "nvlink_down", message, "unhealthy" if isolated else "degraded", remedy=RETRAIN
+            "nvlink_down",
+            message,
+            Health.UNHEALTHY if isolated else Health.DEGRADED,
+            remedy=RETRAIN,
         )

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from nodeagent.accelerators.bus import RESET
 from nodeagent.accelerators.vendors.nvidia.nvml.report import GpuReport
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 NEEDS_RESET = Condition(
-    "reset_required", "the driver asks for a GPU reset", "unhealthy", remedy=RESET
+    "reset_required", "the driver asks for a GPU reset", Health.UNHEALTHY, remedy=RESET
 )
 NEEDS_REBOOT = Condition(
-    "reset_required", "the driver asks for a reboot", "unhealthy", remedy="Reboot."
+    "reset_required", "the driver asks for a reboot", Health.UNHEALTHY, remedy="Reboot."
 )
 NEEDS_DRAIN = Condition(
     "recovery_pending",
     "the driver asks for NVLink work to stop",
-    "degraded",
+    Health.DEGRADED,
     remedy="Stop the jobs that use NVLink. The driver then recovers, or asks for a reset.",
 )
 ACTIONS = {

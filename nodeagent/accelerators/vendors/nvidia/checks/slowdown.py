@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     GpuReport,
 )
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 # By NVML's bit, the more telling first. The last is also set with either of the others.
 CAUSES = {
@@ -19,5 +19,5 @@ def check(gpu: GpuReport) -> Iterator[Condition]:
     for bit, (cause, remedy) in CAUSES.items():
         if bit & (gpu.clock_events or 0):
             message = f"the hardware has slowed it down, as {cause}"
-            yield Condition("hardware_slowdown", message, "degraded", remedy=remedy)
+            yield Condition("hardware_slowdown", message, Health.DEGRADED, remedy=remedy)
             return

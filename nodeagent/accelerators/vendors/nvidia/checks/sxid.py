@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nodeagent.accelerators.memory import Memory, NodeFault
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.settings.accelerators import pci_address
 
 SXID = re.compile(r"(?:nvidia-\S+: )?SXid \(PCI:([0-9a-fA-F:.]+)\): (\d{1,9}), (Fatal)?")
@@ -21,7 +21,7 @@ def read_message(message: str) -> NodeFault | None:
         return None
     text = f"SXid {found[2]}: fatal error in an NVSwitch"
     return NodeFault(
-        Condition(f"sxid_{found[2]}", text, "unhealthy", switch, remedy=RESTART), "sxid"
+        Condition(f"sxid_{found[2]}", text, Health.UNHEALTHY, switch, remedy=RESTART), "sxid"
     )
 
 
@@ -29,4 +29,4 @@ def check(memory: Memory) -> Iterator[Condition]:
     """A GPU behind a failed switch still works by itself."""
     if any(fault.check == "sxid" for fault in memory.node_faults):
         message = "an NVSwitch of this machine has failed"
-        yield Condition("nvswitch_failed", message, "degraded", remedy=RESTART)
+        yield Condition("nvswitch_failed", message, Health.DEGRADED, remedy=RESTART)

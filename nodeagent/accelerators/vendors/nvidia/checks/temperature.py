@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     GpuReport,
 )
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 
 
 def check(gpu: GpuReport) -> Iterator[Condition]:
@@ -22,4 +22,4 @@ def _above(degrees: int | None, limit: int | None) -> bool:
 
 
 def _too_hot(message: str) -> Condition:
-    return Condition("too_hot", message, "degraded", remedy="Have its cooling checked.")
+    return Condition("too_hot", message, Health.DEGRADED, remedy="Have its cooling checked.")
