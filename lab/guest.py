@@ -16,7 +16,7 @@ from lab.sandbox import assert_no_crash
 GIB = 2**30
 TIMEOUT = 600
 KERNEL_OPTIONS = (
-    "root=/dev/vda rw console=ttyS0 quiet panic=-1 "
+    f"root=UUID={guest_image.ROOT_UUID} rw console=ttyS0 quiet panic=-1 "
     # These only cost time under emulation, or mistake a busy host for a fault.
     "cryptomgr.notests mitigations=off audit=0 no_timer_check nowatchdog tsc=reliable "
     "init_on_alloc=0 systemd.show_status=false"
@@ -86,6 +86,7 @@ class Guest:
     def __init__(self, folder, installed=True, cpus=2):
         self.folder = Path(folder)
         self.disks = []
+        self.root_device = "virtio-blk-pci"
         self._cpus = cpus
         self._names = (f"disk{number}" for number in itertools.count())
         self._qemu = None
@@ -128,7 +129,8 @@ class Guest:
             *("-m", "1536", "-smp", str(self._cpus), "-serial", f"file:{self._console}"),
             *("-kernel", debian / "vmlinuz", "-initrd", debian / "boot/initrd"),
             *("-append", KERNEL_OPTIONS),
-            *("-drive", f"file={self._root_disk},format=raw,if=virtio,cache=unsafe"),
+            *("-drive", f"file={self._root_disk},format=raw,if=none,id=root,cache=unsafe"),
+            *("-device", f"{self.root_device},drive=root"),
             *("-chardev", f"socket,id=monitor,fd={monitor}", "-mon", "monitor,mode=control"),
             *("-chardev", f"socket,id=runner,fd={runner}", "-device", "virtio-serial-pci"),
             *("-device", "virtserialport,chardev=runner", "-device", "virtio-scsi-pci"),

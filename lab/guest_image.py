@@ -15,6 +15,7 @@ SUITE = "bookworm"
 # What the released package counts on, and what it takes to boot.
 PACKAGES = "python3,systemd-sysv,udev,e2fsprogs,xfsprogs,mdadm,cryptsetup-bin,dmsetup,nvme-cli"
 BOOT_PACKAGES = "dbus,kmod,linux-image-cloud-amd64,tiny-initramfs"
+ROOT_UUID = "00000000-0000-4000-8000-000000000001"
 ENVIRONMENT = "/usr/lib/nodeagent"
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot")
 KVM = ("-accel", "kvm", "-cpu", "host")
@@ -71,10 +72,12 @@ def install(deb, root):
 
 def make_root_disk(image, layers):
     """Write a filesystem that holds these folders' files. An earlier folder hides a later one."""
-    script = 'mount -t overlay -o "lowerdir=$1" overlay /mnt && mkfs.ext4 -q -d /mnt "$2" 2G'
+    script = 'mount -t overlay -o "lowerdir=$1" overlay /mnt && mkfs.ext4 -qU $3 -d /mnt "$2" 2G'
     image.touch()
     lower = ":".join(map(str, layers))
-    subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", lower, image], check=True)
+    subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script, "sh", lower, image, ROOT_UUID], check=True
+    )
 
 
 @functools.cache

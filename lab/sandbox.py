@@ -2,11 +2,14 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
+import random
 import stat
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +21,7 @@ BY_ID = "/dev/disk/by-id"
 MIB = 2**20
 GIB = 2**30
 NOBODY = 65534
+LOOP_CTL_ADD, LOOP_CTL_REMOVE = 0x4C80, 0x4C81
 ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "HOME": "/run/home",
@@ -32,18 +36,41 @@ class LoopDisk:
     links: tuple[str, ...]
     # The kernel detaches the device when this closes, even if the tests are killed.
     keeper: int
+    added: bool = False
 
     @classmethod
-    def attach(cls, image, links, sector_size):
-        losetup = ["losetup", "--find", "--show", f"--sector-size={sector_size}", image]
+    def attach(cls, image, links, sector_size, unwritten=False):
+        """A count of writes outlasts a detach, so an `unwritten` disk gets a new device."""
+        which = _add_loop_device() if unwritten else "--find"
+        losetup = ["losetup", "--show", f"--sector-size={sector_size}", which, image]
         device = subprocess.check_output(losetup, text=True, env=ENVIRONMENT).strip()
         keeper = os.open(device, os.O_RDONLY)
         subprocess.run(["losetup", "--detach", device], check=True, env=ENVIRONMENT)
-        return cls(image, device, links, keeper)
+        return cls(image, device, links, keeper, unwritten)
+
+    def detach(self):
+        os.close(self.keeper)
+        for _ in range(100 if self.added else 0):
+            with contextlib.suppress(OSError):  # A sandbox that has just ended may still hold it.
+                return _loop_control(LOOP_CTL_REMOVE, int(self.device.removeprefix("/dev/loop")))
+            time.sleep(0.01)
+        return None
 
     @property
     def number(self):
         return os.fstat(self.keeper).st_rdev
+
+
+def _add_loop_device():
+    while True:
+        number = random.SystemRandom().randrange(1000, 100_000)
+        with contextlib.suppress(FileExistsError):
+            return f"/dev/loop{_loop_control(LOOP_CTL_ADD, number)}"
+
+
+def _loop_control(request, number):
+    with Path("/dev/loop-control").open("rb") as control:
+        return fcntl.ioctl(control, request, number)
 
 
 class Runner:
@@ -101,7 +128,7 @@ class Sandbox(Runner):
     def __exit__(self, *_):
         self.shut_down()
         for disk in self.disks:
-            os.close(disk.keeper)
+            disk.detach()
 
     def boot(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -132,14 +159,14 @@ class Sandbox(Runner):
         self.shut_down()
         self.boot()
 
-    def add_disk(self, *links, size=512 * MIB, image=None, sector_size=512):
+    def add_disk(self, *links, size=512 * MIB, image=None, sector_size=512, unwritten=False):
         """Plug in a disk, blank unless given an image. Links are relative to /dev/disk/by-id."""
         if image is None:
             self._images_made += 1
             image = self.folder / f"disk{self._images_made}.img"
             image.touch()
             os.truncate(image, size)
-        disk = LoopDisk.attach(image, links, sector_size)
+        disk = LoopDisk.attach(image, links, sector_size, unwritten)
         self.disks.append(disk)
         self._plug(disk)
         return disk
@@ -151,7 +178,7 @@ class Sandbox(Runner):
         for name in (*disk.links, disk.device):
             self.path(Path(BY_ID, name)).unlink()
         self.disks.remove(disk)
-        os.close(disk.keeper)
+        disk.detach()
 
     def _plug(self, disk):
         os.mknod(self.path(disk.device), stat.S_IFBLK, disk.number)

@@ -30,6 +30,7 @@ COMMANDS = {
     "mount-ssds": Command("ssds", "Hardware"),
     "unmount-ssds": Command("ssds", "Hardware"),
     "wipe-ssds": Command("ssds", "Hardware"),
+    "forget-ssds": Command("ssds", "Hardware"),
     "nodes": Command("nodes", "Cluster"),
     "events": Command("events", "Cluster"),
     "devices": Command("devices", "Cluster"),

@@ -13,7 +13,10 @@ MEMBER_SIGNATURE = "linux_raid_member"
 ARRAY_NAME = "nodeagent"
 # With this home host, a change of host name does not rename the array.
 ARRAY_HOST = "any"
+# The label in a LUKS header of ours, and the start of its mapping's name, by disks.encrypt.
+LUKS_LABELS = {"key-file": "nodeagent", "ephemeral": "nodeagent-ephemeral"}
 PRIVATE_FOLDER = ".nodeagent"
+SCRATCH_FOLDER = f"{PRIVATE_FOLDER}/scratch"
 
 # A UUID goes into paths and commands.
 Uuid = Annotated[str, Meta(pattern=r"^[0-9a-fA-F-]{36}$")]
@@ -92,56 +95,50 @@ class Volume(Struct, frozen=True):
         return self.by_uuid_path(uuid) if self.by_uuid_folder else self.target
 
 
-class Directory(Struct, frozen=True):
-    """A directory that is bound onto an SSD."""
+class Seen(StrEnum):
+    """What a disk held when a run last looked."""
 
-    path: str
-    copy: str
-    """Where its contents live, from the top of the SSD's filesystem."""
-
-
-class Copy(Struct, frozen=True):
-    """The copy of a bound directory that one filesystem holds."""
-
-    made: float
-    written_to: bool
+    BLANK = "blank"
+    DATA = "data"
+    """A signature or structure, which a reset by the cloud would take away."""
+    NOISE = "noise"
+    """Noise that may be ciphertext."""
 
 
-class Marks(Struct, frozen=True, omit_defaults=True):
-    """What lets a run notice that a disk is not the one that its name says."""
-
-    content_uuid: str | None = None
-    """Of the filesystem that it held when last mounted, or of the array that it was in."""
-    raw_uuid: Uuid | None = None
-    """A second copy, so that the loss of one file releases no raw disk."""
-    links: tuple[str, ...] = ()
-    """Every name that a raw disk has had, by which it is known while it shows no serial."""
-    directories: tuple[str, ...] = ()
-    """The bound directories whose live copy it holds."""
-    wiped: bool = False
-    """Voids the disk's line in the Kubernetes script's map."""
-
-
-# A default is left out of a file only if it is this very object.
-NO_MARKS = Marks()
-
-
-class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What is remembered of a disk across boots."""
+class DiskRecord(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What the ledger remembers of a disk, or of an array or encrypted volume on top of one."""
 
     index: Annotated[int, Meta(ge=0)] | None = None
+    seen: Seen | None = None
+    fingerprint: int | None = None
+    """A checksum of the noise of a new disk, which shows whether that has been written over."""
+    used: bool = False
+    """A run found it in use, so it may hold data that the samples miss."""
+    erasing: bool = False
+    """An erase was begun, and has not ended."""
+    wiped: bool = False
+    """It has been wiped, which voids its line in the Kubernetes script's map."""
+    content_uuid: str | None = None
+    """Of the filesystem, array or encrypted volume that we made on it, or adopted."""
+    had_filesystem: bool = False
+    """It has been mounted. 0.1.0 noted this, and not the UUID."""
+    bare_array: bool = False
+    """It was the only disk for RAID 0, so it holds the array's filesystem by itself."""
+    directories: tuple[str, ...] = ()
+    """The bound directories whose live copy it holds."""
     raw_uuid: Uuid | None = None
     """Set once the disk has been handed out raw. It names the disk in the by-uuid layout."""
     raw_held_data: bool = False
     """Finding the raw disk blank would mean that it was wiped."""
-    had_filesystem: bool = False
-    bare_array: bool = False
-    """It was the only disk for RAID 0, so it holds the array's filesystem by itself."""
-    wiped: bool = False
-    """Set by release 0.1.0, whose wipe zeroed only the ends."""
+    links: tuple[str, ...] = ()
+    """Every name that a raw disk has had, by which it is known while it shows no serial."""
     format_intent: Uuid | None = None
     array_intent: Uuid | None = None
-    marks: Marks = NO_MARKS
+
+
+def layer_identity(uuid: str | None) -> str:
+    """The ledger's key for the array or encrypted volume that has this UUID."""
+    return f"layer:{uuid}"
 
 
 class Signature(Struct, frozen=True):
@@ -153,6 +150,12 @@ class Signature(Struct, frozen=True):
     @property
     def is_our_array(self) -> bool:
         return (self.type, self.label) == (MEMBER_SIGNATURE, f"{ARRAY_HOST}:{ARRAY_NAME}")
+
+    @property
+    def encryption(self) -> str | None:
+        """The value of disks.encrypt under which we made this LUKS header, if we did."""
+        ours = (mode for mode, label in LUKS_LABELS.items() if label == self.label)
+        return next(ours, None) if self.type == "crypto_LUKS" else None
 
 
 class Fill(StrEnum):
@@ -179,14 +182,16 @@ class Contents(Struct, frozen=True):
     ends: Fill = Fill.DATA
     whole: Fill = Fill.DATA
     stamp: Stamp | None = None
+    fingerprint: int | None = None
+    """A checksum of the samples, if they are all noise."""
 
 
 class Findings(Struct, frozen=True):
-    """All that is known of one disk, or of the running array."""
+    """All that is known of one disk, running array or opened encrypted volume."""
 
     signatures: tuple[Signature, ...] = ()
     contents: Contents = Contents()
-    record: Record = Record()
+    record: DiskRecord = DiskRecord()
     blank_fills: frozenset[Fill] = EMPTY
     """What the samples of a blank disk may look like here."""
     partitions: tuple[str, ...] = ()
@@ -195,6 +200,10 @@ class Findings(Struct, frozen=True):
     read_only: bool = False
     never_mounted: bool = False
     """Asked only of a filesystem that carries the UUID of an open intent."""
+    opened: BlockDevice | None = None
+    """The device that shows our encrypted volume on it, while that is open."""
+    doubt: str | None = None
+    """Why noise on it may be ciphertext, though new disks of its kind read as noise."""
     error: str | None = None
     """Why the rest is not to be trusted."""
     conflict: Condition | None = None
@@ -214,8 +223,20 @@ class Findings(Struct, frozen=True):
         return next((found.uuid for found in self.signatures if found.is_our_array), None)
 
     @property
+    def encryption(self) -> str | None:
+        return self.only_signature.encryption if self.only_signature else None
+
+    @property
     def content_uuid(self) -> str | None:
-        return self.filesystem.uuid if self.filesystem else self.array_uuid
+        """The UUID of its filesystem, or of our array or encrypted volume."""
+        return self.signatures[0].uuid if self.filesystem or self.encryption else self.array_uuid
+
+    @property
+    def shows_our_work(self) -> bool:
+        """Whether the disk itself says that nodeagent made what it holds."""
+        stamp = self.contents.stamp
+        stamped = stamp and stamp.uuid == self.content_uuid
+        return bool(stamped or self.array_uuid or self.encryption)
 
     @property
     def is_empty(self) -> bool:
@@ -241,6 +262,8 @@ class MountPointState(Struct, frozen=True):
     obstacle: str | None = None
     fs_type: str | None = None
     read_only: bool = False
+    encryption: str | None = None
+    needs_restricting: bool = False
     needs_permissions: bool = False
     needs_by_uuid: bool = False
 
@@ -263,18 +286,27 @@ class Step(StrEnum):
     CREATE_ARRAY = "create array"
     ASSEMBLE_ARRAY = "assemble array"
     CLEAR_ARRAY = "clear array"
+    CLEAR_EXPIRED = "clear expired"
+    ENCRYPT = "encrypt"
+    UNLOCK = "unlock"
+    CLEAR_VOLUME = "clear volume"
     FORMAT = "format"
     FINISH_FORMAT = "finish format"
     CHECK = "check"
     MOUNT = "mount"
+    RESTRICT = "restrict"
     SET_PERMISSIONS = "set permissions"
     BIND_BY_UUID = "bind by uuid"
     RESERVE = "reserve"
     LINK = "link"
     COPY = "copy"
     BIND = "bind"
+    MOVE_BACK = "move back"
+    SET_ASIDE = "set aside"
+    HIDE = "hide"
     UNMOUNT = "unmount"
     UNLINK = "unlink"
+    LOCK = "lock"
     WIPE = "wipe"
 
 
@@ -289,6 +321,8 @@ class Plan(Struct, frozen=True):
     left_out: dict[Ssd, tuple[Condition, ...]] = {}
     striped: bool = False
     """Whether the members make an array, whose contents can be planned for only once it runs."""
+    encrypted: bool = False
+    """Whether the steps lead to an open encrypted volume, which gets a plan of its own."""
 
     def reasons(self, ssd: Ssd) -> tuple[Condition, ...]:
         return self.left_out.get(ssd) or self.refusals

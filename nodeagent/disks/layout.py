@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from urllib.parse import quote
 
 from nodeagent.disks.compat import layout as script
-from nodeagent.disks.facts import PRIVATE_FOLDER, Directory, Ssd, Volume
-from nodeagent.disks.ownership import Places
+from nodeagent.disks.facts import Ssd, Volume
+from nodeagent.disks.ownership import Places, real_path, script_directories
 from nodeagent.disks.plan import layout as ours
 from nodeagent.settings.disks import DiskSettings
 
@@ -26,11 +24,9 @@ def mount_root(settings: DiskSettings) -> str:
     return os.path.realpath(settings.mount_root)
 
 
-def directories_to_bind(settings: DiskSettings) -> list[Directory]:
-    paths = map(_real_parent, settings.bind)
-    chosen = [Directory(path, f"{PRIVATE_FOLDER}/{quote(path, safe='')}") for path in paths]
-    implied = _script_directories(settings) if settings.ephemeral else []
-    return list({directory.path: directory for directory in chosen + implied}.values())
+def directories_to_bind(settings: DiskSettings) -> list[str]:
+    implied = script_directories(settings).values() if settings.ephemeral else ()
+    return list(dict.fromkeys([*map(real_path, settings.bind), *implied]))
 
 
 def places(settings: DiskSettings, roots: Iterable[str]) -> Places:
@@ -41,12 +37,4 @@ def places(settings: DiskSettings, roots: Iterable[str]) -> Places:
         for point in ((root, ours.MOUNT_POINT_NAMES), *script.mount_points(root))
     ]
     link_folders = (ours.RAW_FOLDER, *script.LINK_FOLDERS.values())
-    return Places(tuple(points), link_folders, tuple(_script_directories(settings)))
-
-
-def _script_directories(settings: DiskSettings) -> list[Directory]:
-    return [Directory(_real_parent(it.path), it.copy) for it in script.directories(settings)]
-
-
-def _real_parent(path: str) -> str:
-    return str(Path(path).parent.resolve() / Path(path).name)
+    return Places(tuple(points), link_folders, script_directories(settings))

@@ -46,11 +46,19 @@ class DeviceLocks:
         self._written.update(devices)
 
     def run(
-        self, argv: Sequence[str], *, accept: Container[int] = (0,), probing: bool = False
+        self,
+        argv: Sequence[str],
+        *,
+        accept: Container[int] = (0,),
+        probing: bool = False,
+        extra_seconds: float = 0,
     ) -> subprocess.CompletedProcess[str]:
         """The program shares our locks, so the next run waits for it even if we are killed."""
         name = "probe_timeout" if probing else "command_timeout"
-        timeout, shared = getattr(self.settings, name), list(self._descriptors.values())
+        timeout, shared = (
+            getattr(self.settings, name) + extra_seconds,
+            list(self._descriptors.values()),
+        )
         return run_within(timeout, f"disks.{name}", argv, accept=accept, pass_fds=shared)
 
     def attempt(self, work: Callable[[], T]) -> T:

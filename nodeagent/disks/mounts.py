@@ -21,6 +21,8 @@ class Mount(Struct, frozen=True):
     source: str
     read_only: bool
     """Whether the filesystem is, whatever our own sandbox makes of this mount."""
+    flags: frozenset[str]
+    """The options of this mount and of its filesystem, such as nosuid."""
     follows_host: bool
     """Whether it has peers, so that an unmount in one namespace reaches the others."""
     peer_group: str | None
@@ -83,7 +85,7 @@ def are_mounts_hidden(folder: str | Path) -> bool:
 @functools.lru_cache(512)
 def _parse(line: str) -> Mount:
     mount, filesystem = line.split(" - ", 1)
-    _, _, number, root, target, _, *peers = mount.split(" ")
+    _, _, number, root, target, flags, *peers = mount.split(" ")
     fs_type, source, options = filesystem.split(" ", 2)
     layers = re.findall(r"(?:lower|upper|work)dir\+?=([^,]+)", options)
     return Mount(
@@ -93,6 +95,7 @@ def _parse(line: str) -> Mount:
         fs_type=fs_type,
         source=_unescape(source),
         read_only=not STOPPED_OPTIONS.isdisjoint(options.split(",")),
+        flags=frozenset(f"{flags},{options}".split(",")),
         follows_host=any(tag.startswith(("shared:", "master:")) for tag in peers),
         peer_group=next((tag for tag in peers if tag.startswith("shared:")), None),
         layers=tuple(_unescape(path) for layer in layers for path in layer.split(":")),

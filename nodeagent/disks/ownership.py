@@ -7,8 +7,21 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from nodeagent.disks.facts import PRIVATE_FOLDER, REUSABLE, Directory
+from nodeagent.disks.facts import PRIVATE_FOLDER, REUSABLE, SCRATCH_FOLDER
 from nodeagent.disks.mounts import Mount
+from nodeagent.settings.disks import DiskSettings
+
+
+def script_directories(settings: DiskSettings) -> dict[str, str]:
+    """What the Kubernetes script's ephemeral mode binds, by the name that it gives each copy."""
+    runtime = settings.container_runtime
+    paths = {runtime: f"/var/lib/{runtime}", "kubelet": "/var/lib/kubelet"}
+    return {name: real_path(it) for name, it in (paths | {"log_pods": "/var/log/pods"}).items()}
+
+
+def real_path(path: str) -> str:
+    """A directory's path as the mount table would show it."""
+    return str(Path(path).parent.resolve() / Path(path).name)
 
 
 class Places(Struct, frozen=True):
@@ -17,18 +30,18 @@ class Places(Struct, frozen=True):
     mount_points: tuple[tuple[str, str], ...]
     """Pairs of a folder and a pattern for the names in it."""
     link_folders: tuple[str, ...]
-    directories: tuple[Directory, ...]
-    """Those whose copy is not in the private folder, where its name would give it away."""
+    script_binds: dict[str, str]
+    """The directories whose copy may be at the top of the filesystem, by its name there."""
 
     def owns(self, mount: Mount, devices: Collection[int]) -> bool:
         """Whether this is one of these devices, mounted or bound where we would have put it."""
         if mount.number not in devices or mount.fs_type not in REUSABLE:
             return False
-        if mount.root == "/":
+        if mount.root in ("/", f"/{SCRATCH_FOLDER}"):
             return self.is_mount_point(Path(mount.target))
         return (
             unquote(mount.root) == f"/{PRIVATE_FOLDER}/{mount.target}"
-            or Directory(mount.target, mount.root[1:]) in self.directories
+            or self.script_binds.get(mount.root[1:]) == mount.target
         )
 
     def is_mount_point(self, path: Path) -> bool:

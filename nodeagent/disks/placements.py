@@ -1,7 +1,7 @@
 """What this boot's runs of `mount-ssds` did, kept in /run for the daemon and `status`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from nodeagent import state
 from nodeagent.disks import layout
-from nodeagent.disks.codes import remedy_for
+from nodeagent.disks.codes import StorageCode, remedy_for
 from nodeagent.disks.discover.devices import device_at, number_at, numbers_above
-from nodeagent.disks.facts import Directory
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.ownership import Places
 from nodeagent.disks.report import DiskResult, Outcome, Report
@@ -27,15 +26,23 @@ FORMAT_VERSION = 1
 RUN_AGAIN = "Fix that, then run `nodeagent mount-ssds`."
 
 
+class BoundDirectory(Struct, frozen=True):
+    path: str
+
+
 class Placements(Struct, frozen=True):
     format_version: int = FORMAT_VERSION
     disks: tuple[DiskResult, ...] = ()
     reasons: tuple[Condition, ...] = ()
-    directories: tuple[Directory, ...] = ()
+    directories: tuple[BoundDirectory, ...] = ()
     found: int | None = None
     """How many local SSDs there were, whether or not the layout uses them all."""
     failure: Condition | None = None
     """Set if the last run failed as a whole."""
+    missing: tuple[int, ...] = ()
+    """The indices of the disks that an earlier run found, and the last one did not."""
+    released: tuple[int, ...] = ()
+    """The indices of the disks that were unmounted or wiped by hand, and not set up since."""
 
     @property
     def roots(self) -> list[str]:
@@ -55,17 +62,42 @@ def load_or_empty() -> Placements:
 def record(report: Report, found: int, settings: DiskSettings) -> None:
     before = load_or_empty()
     disks = _disks_after(report, before, layout.places(settings, before.roots))
-    directories = tuple(layout.directories_to_bind(settings))
-    after = Placements(FORMAT_VERSION, disks, tuple(_reasons(report)), directories, found)
+    after = Placements(
+        FORMAT_VERSION,
+        disks,
+        tuple(_reasons(report)),
+        tuple(map(BoundDirectory, layout.directories_to_bind(settings))),
+        found,
+        missing=report.missing,
+        released=tuple(sorted({*before.released} - {disk.index for disk in report.disks})),
+    )
     if after != before:
         state.save(PLACEMENTS_FILE, after)
     UNRECORDED_FILE.unlink(missing_ok=True)
 
 
+def note_released(indices: Collection[int]) -> None:
+    """Keep the arrival of another disk from setting these up again."""
+    with contextlib.suppress(NodeAgentError):
+        if before := load():
+            released = tuple(sorted({*before.released, *indices}))
+            state.save(PLACEMENTS_FILE, replace(before, released=released))
+
+
+def forget(indices: Collection[int]) -> None:
+    """Take retired disks out of what this boot's runs reported."""
+    before = load_or_empty()
+    disks = tuple(disk for disk in before.disks if disk.index not in indices)
+    missing = tuple(index for index in before.missing if index not in indices)
+    if (after := replace(before, disks=disks, missing=missing)) != before:
+        state.save(PLACEMENTS_FILE, after)
+
+
 def _disks_after(report: Report, before: Placements, places: Places) -> tuple[DiskResult, ...]:
     """A disk that has vanished since an earlier run stays on the list."""
     earlier = {disk.index: disk for disk in before.disks}
-    disks = {it.index: it for it in before.disks if report.shortfall or it.index in report.missing}
+    kept = {*report.missing, *before.released}
+    disks = {it.index: it for it in before.disks if report.shortfall or it.index in kept}
     for disk in report.disks:
         old = earlier.get(disk.index, disk)
         moved = disk.reasons and old.target != disk.target
@@ -83,7 +115,9 @@ def _reasons(report: Report) -> Iterator[Condition]:
     for directory in report.directories:
         for why in directory.reasons[:1]:
             path, message = directory.path, f"{directory.path}: {why.message}"
-            yield Condition("directory_refused", message, subject=path, remedy=remedy_for(why))
+            yield Condition(
+                StorageCode.DIRECTORY_REFUSED, message, subject=path, remedy=remedy_for(why)
+            )
 
 
 @contextlib.contextmanager
@@ -93,7 +127,9 @@ def noting_failure() -> Iterator[None]:
         yield
     except Exception as error:
         hint = error.hint if isinstance(error, NodeAgentError) else None
-        failure = Condition("disks_failed", f"mount-ssds failed: {error}", remedy=hint or RUN_AGAIN)
+        failure = Condition(
+            StorageCode.FAILED, f"mount-ssds failed: {error}", remedy=hint or RUN_AGAIN
+        )
         try:
             state.save(PLACEMENTS_FILE, replace(load_or_empty(), failure=failure))
         except NodeAgentError:

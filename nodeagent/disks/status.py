@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeagent.disks import layout, placements
-from nodeagent.disks.codes import REMEDIES, Code
+from nodeagent.disks.codes import REMEDIES, Code, StorageCode
 from nodeagent.disks.discover.devices import number_at
-from nodeagent.disks.ledger import RECORDS_FILE
+from nodeagent.disks.ledger import LEDGER_FILE
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.ownership import Places
 from nodeagent.disks.placements import UNRECORDED_FILE, Placements
@@ -25,12 +25,13 @@ MOUNT_AGAIN = "Run `nodeagent mount-ssds`."
 STATE_REMEDIES = {
     "refused": "Run `nodeagent mount-ssds` again. It gives every reason, and its remedy.",
     "unmounted": MOUNT_AGAIN,
-    "missing": "Look at the kernel log. A disk that has failed needs a new machine.",
+    "missing": "Look at the kernel log. If it is gone for good, "
+    "run `nodeagent forget-ssds {index}`.",
     "read-only": "Look at the kernel log. `nodeagent unmount-ssds` and then `mount-ssds` "
     "check the filesystem and mount it again.",
 }
 # A node that has any of these was meant to have its disks set up.
-EXPLICIT_SETTINGS = ("expect", "block", "raid0", "spec", "ephemeral", "bind", "match")
+EXPLICIT_SETTINGS = ("expect", "block", "raid0", "spec", "ephemeral", "bind", "match", "key_file")
 
 
 class Storage(Struct, frozen=True):
@@ -47,7 +48,9 @@ def storage_status(settings: Settings) -> Storage:
     try:
         recorded = placements.load()
     except NodeAgentError as error:
-        unknown = Condition("disks_unknown", error.message, subject=ALL_DISKS, remedy=MOUNT_AGAIN)
+        unknown = Condition(
+            StorageCode.UNKNOWN, error.message, subject=ALL_DISKS, remedy=MOUNT_AGAIN
+        )
         return Storage(reasons=(unknown,))
     placed, table = recorded or Placements(), read_mounts()
     places = layout.places(settings.disks, [layout.mount_root(settings.disks), *placed.roots])
@@ -60,11 +63,15 @@ def storage_status(settings: Settings) -> Storage:
 
     reasons = [*placed.reasons, *(_why(it, now) for it, now in states.items() if now != "ready")]
     if settings.disks.enabled:
+        reasons += map(_gone, sorted({*placed.missing} - {disk.index for disk in disks}))
         reasons[:0] = _about_the_run(recorded, settings, table, places)
         if scratch_dirs:
             named = {reason.subject or reason.message.partition(": ")[0] for reason in reasons}
-            wanted = {*placed.directories, *layout.directories_to_bind(settings.disks)}
-            lost = _lost_binds(scratch_dirs, table, replace(places, directories=tuple(wanted)))
+            wanted = {
+                *(it.path for it in placed.directories),
+                *layout.directories_to_bind(settings.disks),
+            }
+            lost = _lost_binds(wanted, scratch_dirs, table, places)
             reasons += [reason for reason in lost if reason.subject not in named]
     return Storage(
         disks,
@@ -81,8 +88,15 @@ def storage_status(settings: Settings) -> Storage:
 
 def _why(disk: DiskResult, state: str) -> Condition:
     cause = f": {disk.reasons[0].message}" if state == "refused" else ""
-    code, message = f"disk_{state.replace('-', '_')}", f"{disk.name} is {state}{cause}"
-    return Condition(code, message, subject=disk.name, remedy=STATE_REMEDIES[state])
+    code, message = StorageCode(f"disk_{state.replace('-', '_')}"), f"{disk.name} is {state}{cause}"
+    return Condition(
+        code, message, subject=disk.name, remedy=STATE_REMEDIES[state].format(index=disk.index)
+    )
+
+
+def _gone(index: int) -> Condition:
+    name, remedy = f"ssd{index}", STATE_REMEDIES["missing"].format(index=index)
+    return Condition(StorageCode.DISK_MISSING, f"{name} is missing", subject=name, remedy=remedy)
 
 
 def _about_the_run(
@@ -90,10 +104,10 @@ def _about_the_run(
 ) -> Iterator[Condition]:
     wanted = settings.disks
     ours = (mount for mount in table.mounts if places.owns(mount, [mount.number]))
-    ran_before = os.path.exists(Path(settings.node.state_dir, RECORDS_FILE))  # noqa: PTH110
+    ran_before = os.path.exists(Path(settings.node.state_dir, LEDGER_FILE))  # noqa: PTH110
     if os.path.lexists(UNRECORDED_FILE):
         message = f"mount-ssds failed, and could not write to {UNRECORDED_FILE.parent}"
-        yield Condition("disks_failed", message, remedy=f"Make room there. {MOUNT_AGAIN}")
+        yield Condition(StorageCode.FAILED, message, remedy=f"Make room there. {MOUNT_AGAIN}")
     elif recorded and recorded.failure:
         yield recorded.failure
     elif recorded:
@@ -107,19 +121,19 @@ def _about_the_run(
     elif explicit := [f"disks.{name}" for name in EXPLICIT_SETTINGS if getattr(wanted, name)]:
         message = f"mount-ssds has not finished in this boot, though {explicit[0]} is set"
         remedy = "Run `nodeagent mount-ssds`, or enable nodeagent-ssds.service."
-        yield Condition("disks_not_set_up", message, remedy=remedy)
+        yield Condition(StorageCode.NOT_SET_UP, message, remedy=remedy)
     elif ran_before and any(ours):
         message = "local SSDs are mounted, but mount-ssds has not finished or could not say so"
-        yield Condition("disks_unknown", message, remedy=MOUNT_AGAIN)
+        yield Condition(StorageCode.UNKNOWN, message, remedy=MOUNT_AGAIN)
 
 
 def _lost_binds(
-    scratch_dirs: tuple[str, ...], table: MountTable, places: Places
+    wanted: set[str], scratch_dirs: tuple[str, ...], table: MountTable, places: Places
 ) -> Iterator[Condition]:
     devices = [mount.number for mount in map(table.at, scratch_dirs) if mount]
-    for path in sorted({directory.path for directory in places.directories}):
+    for path in sorted(wanted):
         mount = table.at(path)
         if not mount or not places.owns(mount, devices):
             message = f"{path} is not bound onto the SSDs"
             remedy = f"Stop what uses it. {MOUNT_AGAIN}"
-            yield Condition("directory_unbound", message, subject=path, remedy=remedy)
+            yield Condition(StorageCode.DIRECTORY_UNBOUND, message, subject=path, remedy=remedy)

@@ -11,8 +11,14 @@ import structlog
 
 from nodeagent.command import CommandError
 from nodeagent.disks import layout, placements
-from nodeagent.disks.apply import mdadm, mount_points
-from nodeagent.disks.discover.devices import assemblies_of, holders, number_at
+from nodeagent.disks.apply import cryptsetup, mdadm, mount_points
+from nodeagent.disks.discover.devices import (
+    assemblies_of,
+    encryption_of,
+    holders,
+    number_at,
+    opened_on,
+)
 from nodeagent.disks.discover.scan import scan_disks
 from nodeagent.disks.facts import Assembly, Ssd, Step
 from nodeagent.disks.ledger import Ledger, one_run_at_a_time
@@ -37,17 +43,19 @@ def unmount_ssds(settings: Settings) -> list[PathResult]:
     with _locked_if_writable(settings), DeviceLocks(settings.disks) as locks:
         ledger = Ledger(settings.node.state_dir)
         places = places_ever_used(settings.disks, ledger)
-        results = take_down(scan.ssds, places, locks, orphans_too=True)
+        results = take_down(scan.ssds, places, locks, for_wipe=False)
+        placements.note_released([ssd.index for ssd in scan.ssds])
         # Removing a folder would also detach what another namespace has mounted on it.
         formatted = [ssd.block for ssd in scan.ssds if ledger[ssd.identity].had_filesystem]
-        released = locks.attempt(lambda: all(map(opens_exclusively, formatted)))
+        tops = [opened_on(device) or device for device in formatted]
+        released = locks.attempt(lambda: all(map(opens_exclusively, tops)))
         if released and not our_arrays(scan.ssds, locks):
             table = read_mounts()
             for path in places.existing_mount_points():
                 if not table.at(path):
                     mount_points.remove_if_empty(path)
-        elif not any(result.reasons for result in results):
-            users = processes_with_own_mount([device.number for device in formatted])
+        elif not released and not any(result.reasons for result in results):
+            users = processes_with_own_mount([device.number for device in tops])
             log.warning("a disk is mounted elsewhere, so the mount points stay", by=users or None)
     return results
 
@@ -58,20 +66,32 @@ def places_ever_used(settings: DiskSettings, ledger: Ledger) -> Places:
 
 
 def take_down(
-    ssds: Sequence[Ssd], places: Places, locks: DeviceLocks, *, orphans_too: bool
+    ssds: Sequence[Ssd], places: Places, locks: DeviceLocks, *, for_wipe: bool
 ) -> list[PathResult]:
-    """Undo our own use of these disks. Orphans are the mounts and links of disks that are gone."""
-    arrays, table = our_arrays(ssds, locks), read_mounts()
-    numbers = {ssd.block.number for ssd in ssds} | {array.device.number for array in arrays}
-    orphans = {mount.number for mount in table.mounts if orphans_too and _is_orphan(mount)}
+    """Undo our own use of these disks.
+
+    Unless it is `for_wipe`, the mounts and links of disks that are gone go too, and a volume with
+    an ephemeral key stays open, as closing it would lose its data.
+    """
+    arrays, table = [it.device for it in our_arrays(ssds, locks)], read_mounts()
+    devices = [*(ssd.block for ssd in ssds), *arrays]
+    volumes = list(filter(None, map(opened_on, devices)))
+    numbers = {device.number for device in (*devices, *volumes)}
+    orphans = {mount.number for mount in table.mounts if not for_wipe and _is_orphan(mount)}
     results = _unmount_all([it for it in table.mounts if places.owns(it, numbers | orphans)], locks)
     for link in places.links():
-        if number_at(link) in numbers or (orphans_too and not link.exists()):
+        if number_at(link) in numbers or not (for_wipe or link.exists()):
             results.append(attempt(str(link), Step.UNLINK, link.unlink))
-    if not any(result.reasons for result in results):
-        for array in arrays:
-            stop = partial(mdadm.stop, array.device, locks)
-            results.append(attempt(array.device.node, Step.STOP_ARRAY, stop))
+    if any(result.reasons for result in results):
+        return results
+    for volume in volumes:
+        if for_wipe or encryption_of(volume) != "ephemeral":
+            results.append(
+                attempt(volume.node, Step.LOCK, partial(cryptsetup.close, volume, locks))
+            )
+    for array in arrays:
+        if not opened_on(array):
+            results.append(attempt(array.node, Step.STOP_ARRAY, partial(mdadm.stop, array, locks)))
     return results
 
 
@@ -99,7 +119,7 @@ def attempt(path: str, step: Step, action: Callable[[], object]) -> PathResult:
     except DISK_ERRORS as error:
         reasons = (reason_for(error),)
         return PathResult(path, outcome_of((), reasons), reasons)
-    return PathResult(path, Outcome.WIPED if step == Step.WIPE else Outcome.RELEASED, steps=(step,))
+    return PathResult(path, Outcome.RELEASED, steps=(step,))
 
 
 def _is_orphan(mount: Mount) -> bool:

@@ -241,6 +241,14 @@ class DiskSettings(Section, frozen=True):
     def enforces_permissions(self) -> bool:
         return not (isinstance(self.owner, Default) and isinstance(self.mode, Default))
 
+    def safeguards(self, fs_type: str, *, for_jobs: bool = True) -> set[str]:
+        """The mount options that come before mount_options, less those that it overrules."""
+        wanted = {"suid": "nosuid", "dev": "nodev"} if for_jobs else {}
+        if fs_type == "ext4":
+            wanted["errors"] = "errors=remount-ro"
+        given = {option.partition("=")[0] for option in self.mount_options.split(",")}
+        return {option for opposite, option in wanted.items() if opposite not in given}
+
     def permissions(self) -> tuple[int, int, int]:
         """The user, group and mode of a filesystem's top folder."""
         return *parse_owner(self.owner), int(str(self.mode), 8)

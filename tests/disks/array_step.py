@@ -1,4 +1,4 @@
-"""array_step.py STEP MEMBER ARRAY FILL...: one step on a killed run's array, without mdadm."""
+"""array_step.py STEP MEMBER ARRAY PLATFORM: one step on a killed run's array, without mdadm."""
 
 import json
 import sys
@@ -17,9 +17,11 @@ step, *nodes = sys.argv[1:4]
 member, array = (device_named(Path(node).name) for node in nodes)
 mdadm.running, mdadm.create = lambda _: array, lambda *_: None
 
-ssd = Ssd(member, "google", "scsi", member.node, "member")
+ssd = Ssd(
+    member, sys.argv[4], "scsi", member.node, "member", unwritten_is_noise=sys.argv[4] == "aws"
+)
 signature = Signature("linux_raid_member", "uuid", "any:nodeagent")
-found = Findings((signature,), blank_fills=frozenset(map(Fill, sys.argv[4:])))
+found = Findings((signature,), blank_fills=frozenset(Fill))
 survey = Survey(Volume((ssd,), "filesystem", "/mnt/array", "raid0"), disks={ssd: found})
 run = Run(DiskSettings(), Ledger("/run/state"), dry_run=False, progress=lambda *_: None)
 with DeviceLocks(run.settings) as locks:

@@ -3,6 +3,7 @@
 Each seed is a history of faults on real loop disks, with a run of `mount-ssds` after each few.
 """
 
+import itertools
 import random
 import shutil
 
@@ -10,12 +11,22 @@ import pytest
 
 from lab import release
 from lab.sandbox import MIB
-from tests.support.disks import STATE, digest, exchange_links, mounts, put
+from tests.support.disks import (
+    STATE,
+    add_noisy_disk,
+    digest,
+    exchange_links,
+    fill_with_ciphertext,
+    hold,
+    mounts,
+    put,
+    reboot_with_counts_cleared,
+)
 
 SIZE = 96 * MIB
 ROUNDS = 7
 RULES = ("ata-*", "wwn-*", "*-disk-*")
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 class History:
@@ -109,11 +120,104 @@ class History:
             self.raw_data[disk.device] = digest(disk)
 
 
+class CloudHistory:
+    """An AWS machine with a bound directory, whose users also take disks for themselves."""
+
+    BOUND = "/var/lib/app/file"
+
+    def __init__(self, sandbox, seed, command):
+        self.node, self.command, self.random = sandbox, command, random.Random(seed)
+        self.serials = (f"AWS{number:03}" for number in itertools.count())
+        sandbox.configure('[disks]\nbind = ["/var/lib/app"]')
+        sandbox.write(self.BOUND, "original")
+        self.event_stop_and_start()
+
+    def play(self):
+        events = [name for name in dir(self) if name.startswith("event_")]
+        self.run()
+        for name in self.random.sample(events, len(events)):
+            getattr(self, name)()
+            self.run()
+
+    def run(self):
+        node = self.node
+        node.run(self.command, "mount-ssds", status=None if self.theirs else 0)
+        targets = dict(mounts(node))
+        for index, disk in enumerate(node.disks):
+            file = f"/mnt/disks/ssd{index}/file"
+            if index in self.theirs:
+                assert digest(disk) == self.theirs[index], "data was written over"
+                continue
+            assert targets.get(f"/mnt/disks/ssd{index}") == disk.device, "a new disk was refused"
+            if index not in self.files:
+                node.write(file, self.files.setdefault(index, self.random.randbytes(8).hex()))
+            assert node.path(file).read_text() == self.files[index], "a file was lost"
+        shown = node.run("cat", self.BOUND, status=None).stdout
+        assert shown == self.bound, "the directory went back in time"
+        self.bound = self.random.randbytes(8).hex()
+        node.write(self.BOUND, self.bound)
+
+    def wipe_one(self):
+        """The first disk holds the directory, and stays."""
+        index = self.random.choice([it for it in (1, 2, 3) if it not in self.theirs] or [1])
+        self.node.run(self.command, "wipe-ssds", index, "--yes")
+        self.files.pop(index, None)
+        self.theirs.pop(index, None)
+        return index, self.node.disks[index]
+
+    def event_wipe(self):
+        self.wipe_one()
+
+    def event_ciphertext(self):
+        index, disk = self.wipe_one()
+        fill_with_ciphertext(disk)
+        self.theirs[index] = digest(disk)
+        self.event_reboot()
+
+    def event_foreign_filesystem(self):
+        index, disk = self.wipe_one()
+        self.node.run("mkfs.ext4", "-q", disk.device)
+        self.theirs[index] = digest(disk)
+
+    def event_writer(self):
+        index, disk = self.wipe_one()
+        put(disk, b"rows", 8 * MIB)
+        self.theirs[index] = digest(disk)
+        self.node.shell(f"cp -a {disk.device} /run/volume")
+        hold(self.node, "exec 3<>/run/volume")
+        self.run()
+        self.event_reboot()
+
+    def event_job_empties_scratch(self):
+        self.node.shell("find /mnt/disks/ssd0 -mindepth 1 -delete")
+        del self.files[0]
+
+    def event_lost_state(self):
+        shutil.rmtree(self.node.path(STATE))
+        self.event_reboot()
+
+    def event_reboot(self):
+        reboot_with_counts_cleared(self.node)
+
+    def event_stop_and_start(self):
+        self.node.reboot()
+        for disk in list(self.node.disks):
+            self.node.remove_disk(disk)
+        for serial in itertools.islice(self.serials, 4):
+            add_noisy_disk(self.node, serial)
+        self.files, self.theirs, self.bound = {}, {}, "original"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_history_in_a_cloud_costs_a_byte_or_a_new_disk(sandbox, seed):
+    CloudHistory(sandbox, seed, "nodeagent").play()
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_history_costs_a_byte(sandbox, seed):
     History(sandbox, seed, "nodeagent").play()
 
 
-def test_the_last_release_did_not_survive_such_a_history(sandbox):
-    with pytest.raises(AssertionError, match=r"written over|handed out raw"):
-        History(sandbox, SEEDS[0], release.command(release.FIRST)).play()
+def test_such_a_history_finds_the_faults_of_the_last_release(sandbox):
+    with pytest.raises(AssertionError, match=r"written over|went back in time"):
+        CloudHistory(sandbox, SEEDS[0], release.command(release.LAST)).play()

@@ -30,9 +30,20 @@ def refusal(node, **options):
     return directory["reasons"][0]
 
 
+def on_the_ssd(node, script):
+    """Run a script in the folder that holds the copies, which no job can see."""
+    return node.run(
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        f"mount {node.disks[0].device} /mnt; cd /mnt/.nodeagent; {script}",
+    ).stdout
+
+
 def test_contents_are_carried_over_once_and_the_original_stays(node):
     original = node.shell(DESCRIBE)
-    assert node.json("mount-ssds", "--dry-run")["directories"][0]["steps"] == ["copy", "bind"]
+    assert node.json("mount-ssds", "--dry-run")["directories"][0]["steps"][-2:] == ["copy", "bind"]
     node.nodeagent("mount-ssds")
     assert node.disks[0].device in node.shell(f"findmnt -no SOURCE '{APP}'")
     assert node.shell(DESCRIBE) == original
@@ -58,7 +69,7 @@ def test_an_interrupted_copy_is_never_used(node):
 def test_a_copy_that_does_not_fit_leaves_the_original_in_use_and_the_ssd_empty(node):
     node.shell(f"yes | head -c 80M >'{APP}/big'")
     assert "No space left" in refusal(node, status=1)["message"]
-    assert node.shell("find /mnt/disks/ssd0 -type f") == ""
+    assert on_the_ssd(node, "find -type f") == ""
 
 
 def test_a_directory_in_use_is_refused_by_naming_its_user(node):
@@ -84,16 +95,10 @@ def test_a_containers_own_directory_of_the_same_name_is_no_obstacle(node):
     assert node.json("mount-ssds")["directories"][0]["outcome"] == "bound"
 
 
-def test_a_copy_that_was_used_after_a_kill_is_kept(node):
-    env = wrap(node, "mount", 'real "$@"; [[ $* != *--bind* ]] || kill -KILL $PPID')
-    node.nodeagent("mount-ssds", env=env, status=-signal.SIGKILL)
-    node.write(f"{APP}/file", "weeks of work")
-    node.reboot()
-    assert node.nodeagent("mount-ssds").stderr == ""
-    assert node.path(f"{APP}/file").read_text() == "weeks of work"
-
-
-def test_what_was_written_in_a_boot_without_the_disks_is_not_covered_silently(node):
+@pytest.mark.parametrize(
+    ("keep", "shown"), [("copy", "on the ssd"), ("original", "on the root disk")]
+)
+def test_what_was_written_in_a_boot_without_the_disks_is_not_covered_silently(node, keep, shown):
     node.shell(f"nodeagent mount-ssds; echo on the ssd >'{APP}/file'")
     images = [(disk.links[0], disk.image) for disk in node.disks]
     for disk in list(node.disks):
@@ -103,16 +108,15 @@ def test_what_was_written_in_a_boot_without_the_disks_is_not_covered_silently(no
     node.write(f"{APP}/file", "on the root disk")
     for link, image in images:
         node.add_disk(link, image=image)
-    assert f"both {APP} and its copy" in node.nodeagent("mount-ssds").stderr
-    assert node.path(f"{APP}/file").read_text() == "on the ssd\n"
-
-
-def test_a_copy_that_was_never_bound_does_not_hide_what_was_written_since(node):
-    env = wrap(node, "mount", '[[ $* == *--bind* ]] && exit 32; real "$@"')
-    assert refusal(node, env=env, status=1)["code"] == "command_failed"
-    node.write(f"{APP}/file", "newer")
-    node.nodeagent("mount-ssds")
-    assert node.shell(f"mountpoint -q '{APP}'; cat '{APP}/file'") == "newer"
+    reason = refusal(node, status=65)
+    assert reason["code"] == "directory_changed"
+    assert f"--keep-copy '{APP}'" in reason["remedy"]
+    node.nodeagent("mount-ssds", f"--keep-{keep}", APP)
+    for _boot in range(2):
+        assert node.shell(f"mountpoint -q '{APP}'; cat '{APP}/file'").strip() == shown
+        node.reboot()
+        node.nodeagent("mount-ssds")
+    assert "on the ssd" in on_the_ssd(node, "cat */file")
 
 
 def test_a_directory_with_a_mount_inside_is_refused(node):
@@ -126,25 +130,9 @@ def test_a_file_or_link_in_place_of_the_directory_is_refused(node, make):
     assert refusal(node, status=65)["message"] == "it is not a directory"
 
 
-def test_a_copy_that_outlived_its_run_is_not_cleared_away(node):
-    private = "/mnt/disks/ssd0/.nodeagent"
-    node.shell(f"nodeagent mount-ssds --config /dev/null; mkdir -m 700 {private}")
-    hold(node, f"exec 3<{private}; flock 3")
-    reason = refusal(node, env={"NODEAGENT_DISKS_COPY_TIMEOUT": "1"}, status=75)
-    assert reason["message"] == "an earlier copy is still running"
-
-
 def test_another_disk_does_not_stand_in_for_the_one_that_holds_the_copies(node):
     put(node.disks[0], b"rows")
     assert refusal(node, status=65)["code"] == "no_storage"
-
-
-@pytest.mark.parametrize("plant", ["ln -s /run/victim .nodeagent", "mkdir -m 700 .nodeagent"])
-def test_nothing_that_another_user_left_in_the_mount_is_followed(node, plant):
-    node.shell("mkdir -m 700 /run/victim; nodeagent mount-ssds --config /dev/null")
-    node.shell(f"cd /mnt/disks/ssd0; {plant}", user=NOBODY)
-    assert refusal(node, status=65)["code"] == "target_occupied"
-    assert node.shell("ls -A /mnt/disks/ssd0/.nodeagent/") == ""
 
 
 @pytest.mark.parametrize("lose_state", [False, True])
@@ -168,8 +156,85 @@ def test_stale_state_does_not_lead_away_from_the_live_copy(node):
     assert node.path(f"{APP}/file").read_text() == "live\n"
 
 
+def test_a_very_deep_tree_that_does_not_fit_is_cleared_away(node):
+    deep = "/".join("d" * 1200)
+    node.shell(f"cd '{APP}'; mkdir -p {deep}; yes | head -c 80M >{deep}/big")
+    try:
+        assert refusal(node, status=1)["code"] == "command_failed"
+        assert on_the_ssd(node, "ls -A") == "scratch\n"
+    finally:
+        node.shell(f"rm -r '{APP}/d'")
+
+
+def test_a_copy_that_took_too_long_names_its_timeout_and_is_never_bound(node):
+    env = wrap(node, "cp", 'real "$@"; sleep 600') | {"NODEAGENT_DISKS_COPY_TIMEOUT": "0.5"}
+    assert refusal(node, env=env, status=75)["message"].endswith("(disks.copy_timeout)")
+    assert on_the_ssd(node, "ls -A") == "scratch\n"
+
+
+def test_a_root_job_that_is_given_scratch_can_neither_read_nor_erase_a_directory(node):
+    node.nodeagent("mount-ssds")
+    original = node.shell(DESCRIBE)
+    assert (
+        node.shell("cd /mnt/disks/ssd0; ls -A; mkdir .nodeagent; find . -mindepth 1 -delete") == ""
+    )
+    assert node.shell(DESCRIBE) == original
+    scratch, bound = (node.shell(f"findmnt -no OPTIONS '{it}'") for it in ("/mnt/disks/ssd0", APP))
+    assert "nosuid,nodev" in scratch
+    assert "nosuid" not in bound
+    assert "nodev" not in bound
+
+
+@pytest.mark.parametrize(
+    ("plant", "user"),
+    [
+        ("ln -s /run/victim .nodeagent", NOBODY),
+        ("mkdir -m 700 .nodeagent; chattr +i .nodeagent", 0),
+        (
+            "mkdir -m 700 .nodeagent; cd .nodeagent; n=%2Fvar%2Flib%2Fmy%20app; mkdir $n; >copied-$n",
+            0,
+        ),
+    ],
+)
+def test_nothing_that_a_job_left_in_scratch_is_followed_or_in_the_way(node, plant, user):
+    node.shell("mkdir -m 700 /run/victim; nodeagent mount-ssds --config /dev/null")
+    node.shell(f"cd /mnt/disks/ssd0; {plant}", user=user)
+    node.nodeagent("mount-ssds")
+    shown = node.shell(
+        f"mountpoint -q '{APP}'; ls -A /run/victim; ls -A /mnt/disks/ssd0; cat '{APP}/file'"
+    )
+    assert shown == ".nodeagent\nold\n"
+
+
+def test_a_directory_that_is_taken_off_the_list_does_not_go_back_in_time(node):
+    node.shell(f"nodeagent mount-ssds; echo new >'{APP}/file'")
+    node.configure("")
+    node.reboot()
+    (directory,) = node.json("mount-ssds", status=65)["directories"]
+    assert directory["reasons"][0]["code"] == "directory_dropped"
+    assert node.path(f"{APP}/file").read_text() == "new\n"
+    node.nodeagent("mount-ssds", "--keep-copy", APP)
+    node.reboot()
+    assert node.json("mount-ssds")["directories"] == []
+    assert node.shell(f"! mountpoint -q '{APP}'; cat '{APP}/file'") == "new\n"
+
+
+def test_the_only_copy_outlives_an_original_that_was_emptied_and_changed(node):
+    node.shell(f"nodeagent mount-ssds; nodeagent unmount-ssds; rm '{APP}'/*; nodeagent mount-ssds")
+    assert node.path(f"{APP}/file").read_text() == "old\n"
+    node.shell(f"nodeagent unmount-ssds; touch '{APP}/lock'")
+    assert refusal(node, status=65)["code"] == "directory_changed"
+    assert on_the_ssd(node, "cat */file") == "old\n"
+
+
+def test_an_original_that_alone_has_changed_is_copied_again(node):
+    node.shell(f"nodeagent mount-ssds; nodeagent unmount-ssds; echo newer >'{APP}/file'")
+    node.nodeagent("mount-ssds")
+    assert node.shell(f"mountpoint -q '{APP}'; cat '{APP}/file'") == "newer\n"
+
+
 @pytest.mark.parametrize("written_meanwhile", [False, True])
-def test_a_live_copy_that_comes_back_is_used_or_named(node, written_meanwhile):
+def test_a_live_copy_that_comes_back_is_used_unless_its_rival_was_too(node, written_meanwhile):
     node.shell(f"nodeagent mount-ssds --block 1; echo live >'{APP}/file'")
     node.shell(f"nodeagent wipe-ssds 0 --yes; rm -r {STATE}")
     away = node.disks[1]
@@ -178,30 +243,7 @@ def test_a_live_copy_that_comes_back_is_used_or_named(node, written_meanwhile):
     node.shell("nodeagent mount-ssds" + f"; echo later >'{APP}/file'" * written_meanwhile)
     away.links = links
     node.reboot()
-    log = node.nodeagent("mount-ssds").stderr
-    assert node.path(f"{APP}/file").read_text() == ("later\n" if written_meanwhile else "live\n")
-    assert ("/mnt/disks/ssd1/.nodeagent/" in log) == written_meanwhile
-
-
-def test_a_very_deep_tree_that_does_not_fit_is_cleared_away(node):
-    deep = "/".join("d" * 1200)
-    node.shell(f"cd '{APP}'; mkdir -p {deep}; yes | head -c 80M >{deep}/big")
-    try:
-        assert refusal(node, status=1)["code"] == "command_failed"
-        assert node.shell("ls -A /mnt/disks/ssd0/.nodeagent") == ""
-    finally:
-        node.shell(f"rm -r '{APP}/d'")
-
-
-def test_only_the_last_outdated_copy_is_kept(node):
-    for version in range(4):
-        node.shell(f"echo {version} >'{APP}/file'; nodeagent mount-ssds")
-        node.reboot()
-    node.nodeagent("mount-ssds")
-    assert node.shell("cat /mnt/disks/ssd0/.nodeagent/*/file | sort").split() == ["2", "3"]
-
-
-def test_a_copy_that_took_too_long_names_its_timeout_and_is_never_bound(node):
-    env = wrap(node, "cp", 'real "$@"; sleep 600') | {"NODEAGENT_DISKS_COPY_TIMEOUT": "0.5"}
-    assert refusal(node, env=env, status=75)["message"].endswith("(disks.copy_timeout)")
-    assert node.shell("ls -A /mnt/disks/ssd0/.nodeagent") == ""
+    if written_meanwhile:
+        assert refusal(node, status=65)["code"] == "directory_changed"
+    else:
+        assert node.shell(f"nodeagent mount-ssds >&2; cat '{APP}/file'") == "live\n"

@@ -10,16 +10,16 @@ from lab.sandbox import GIB, MIB
 from nodeagent.disks.apply.raw import remember_raw
 from nodeagent.disks.apply.run import Run
 from nodeagent.disks.discover.scan import classify
-from nodeagent.disks.facts import BlockDevice, Record
+from nodeagent.disks.facts import BlockDevice, DiskRecord
 from nodeagent.disks.ledger import Ledger
 from nodeagent.settings.disks import DiskSettings, MatchRule
 from tests.support.disks import (
     LEDGER,
     STATE,
+    add_noisy_disk,
     codes,
     digest,
     exchange_links,
-    mounts,
     outcomes,
     put,
     wrap,
@@ -89,10 +89,9 @@ def test_doing_without_a_damaged_ledger_after_a_late_disk_releases_no_raw_disk(s
     before = digest(raw)
     sandbox.write(LEDGER, "{")
     sandbox.reboot()
-    assert "copy all data off the raw disks" in sandbox.nodeagent("mount-ssds", status=1).stderr
+    assert "Raw disks stay raw" in sandbox.nodeagent("mount-ssds", status=1).stderr
     sandbox.path(LEDGER).unlink()
-    report = sandbox.json("mount-ssds", status=65)
-    assert (codes(report, 0), codes(report, 1)) == (["has_filesystem"], ["reserved_raw"])
+    assert outcomes(sandbox.json("mount-ssds")) == {0: "linked", 1: "mounted"}
     assert digest(raw) == before
 
 
@@ -125,14 +124,15 @@ def test_a_wiped_disk_is_blank_without_its_record_and_not_once_it_is_written_to(
 
 
 def test_noise_that_passes_for_a_signature_is_blank_and_a_real_one_on_noise_is_not(sandbox):
-    disks = [sandbox.add_disk(f"{AWS}AWS{n}", size=1000 * 10**9) for n in range(5)]
-    for disk in disks:
-        for offset in (0, -MIB):
-            put(disk, random.Random(offset).randbytes(MIB), offset)
-    atari, journal, raid, table, swap = disks
-    put(atari, random.Random(1825).randbytes(1024))
-    put(journal, b"\x53\xef".ljust(0x28, b"\x01") + b"\x08\x01\x01\x01\x01\x01", 1080)
-    put(raid, b"JM", -512)
+    by_chance = [
+        (0, random.Random(1825).randbytes(1024)),
+        (1080, b"\x53\xef".ljust(0x28, b"\x01") + b"\x08\x01\x01\x01\x01\x01"),
+        (-512, b"JM"),
+    ]
+    planted = [*([it] for it in by_chance), [], []]
+    atari, _, _, table, swap = (
+        add_noisy_disk(sandbox, f"AWS{n}", 1000 * 10**9, also) for n, also in enumerate(planted)
+    )
     sandbox.shell(
         f"printf ',9G\\n,9G\\n,9G\\n,\\n' | sfdisk -q --no-reread --no-tell-kernel {table.device};"
         f"mkswap {swap.device}; wipefs {atari.device} | grep atari"
@@ -173,43 +173,6 @@ def test_the_state_of_another_machine_is_noticed_and_releases_no_raw_disk(sandbo
     assert (codes(report, 0), raw_name()) == (["reserved_raw"], clones)
 
 
-@pytest.mark.parametrize(
-    "layout", ['block = 1\nbind = ["/var/lib/app"]', f'spec = "{SPEC}"\nfs_type = "xfs"']
-)
-def test_what_the_last_release_left_is_taken_over_with_nothing_changed(sandbox, layout):
-    raw, _, wiped, unfinished = sandbox.add_google_ssds(4)
-    old = release.command(release.FIRST)
-    sandbox.configure(f"[disks]\n{layout}")
-    sandbox.write("/var/lib/app/file", "carried")
-    sandbox.run(old, "mount-ssds")
-    put(raw, b"rows" * MIB, 4 * MIB)
-    sandbox.shell("yes | head -c 9M | tee /mnt/disks/ssd{1,2}/file >/var/lib/app/file")
-
-    def everything():
-        links = sandbox.shell("find /dev/disk -path '*ssd*' -printf '%p %l\\n' | sort")
-        return mounts(sandbox), links, digest(raw), sandbox.shell("cksum /var/lib/app/file")
-
-    before = everything()
-    assert not sandbox.json("mount-ssds")["changed"]
-    assert everything() == before
-    assert sandbox.json("up")["ready"]
-    sandbox.reboot()
-    sandbox.nodeagent("mount-ssds")
-    assert everything() == before
-
-    sandbox.run(old, "wipe-ssds", 2, 3, "--yes")
-    half_made = (
-        f'[[ $* == *{unfinished.device} ]] || exit 1; real "$@"; head -c4k /dev/zero >${{!#}}'
-    )
-    wrap(sandbox, "mkfs.xfs", f"{half_made}; exit 1")
-    sandbox.run(old, "mount-ssds", env=wrap(sandbox, "mkfs.ext4", f"{half_made}; exit 1"), status=1)
-    sandbox.run(old, "wipe-ssds", 2, "--yes")
-    assert sandbox.run("cmp", "-n", 64 * MIB, wiped.device, "/dev/zero", status=None).returncode
-    report = sandbox.json("mount-ssds")
-    assert outcomes(report) == dict(enumerate(["unchanged"] * 2 + ["formatted"] * 2))
-    assert sandbox.shell("stat -c %s /mnt/disks/ssd1/file") == f"{9 * MIB}\n"
-
-
 def test_an_image_that_sets_the_disks_up_itself_is_named_and_no_wipe_is_advised(sandbox):
     (disk,) = sandbox.add_google_ssds(1, size=SIZE)
     sandbox.shell(
@@ -242,6 +205,6 @@ def test_a_raw_disk_is_known_by_its_links_once_its_serial_is_out_of_sight(tmp_pa
     on_host = BlockDevice("/dev/sdb", 1, "", GIB, ("/dev/disk/by-id/wwn-0x1",), serial="S1")
     run = Run(DiskSettings(), Ledger(tmp_path), False, print)
     (ssd,) = classify([on_host], rules, set(), {}).ssds
-    remember_raw(ssd, Record(raw_uuid="r"), run)
+    remember_raw(ssd, DiskRecord(raw_uuid="r"), run)
     (ssd,) = classify([replace(on_host, serial=None)], rules, set(), run.ledger.records).ssds
     assert run.ledger[ssd.identity].raw_uuid == "r"

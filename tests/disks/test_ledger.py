@@ -1,12 +1,13 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from nodeagent.disks.facts import Marks, Record
+from nodeagent.disks.facts import DiskRecord, Seen
 from nodeagent.disks.ledger import Ledger, indices_in
-from nodeagent.errors import UnavailableError
+from nodeagent.errors import NodeAgentError, UnavailableError
 
 UUID = "0b6c9d2e-1111-4222-8333-4444555566{:02}"
 
@@ -15,10 +16,20 @@ def test_format_1_opens_whole(tmp_path):
     shutil.copy(Path(__file__).with_name("samples") / "ledger-1.json", tmp_path / "disks.json")
     ledger = Ledger(tmp_path)
     assert [ledger[f"aws:AWS{n}"] for n in (1, 2, 3)] == [
-        Record(index=0, raw_uuid=UUID.format(0), raw_held_data=True),
-        Record(index=1, had_filesystem=True, bare_array=True, format_intent=UUID.format(1)),
-        Record(index=2, array_intent=UUID.format(2), wiped=True, marks=Marks(wiped=True)),
+        DiskRecord(0, Seen.DATA, raw_uuid=UUID.format(0), raw_held_data=True),
+        DiskRecord(
+            1, Seen.DATA, had_filesystem=True, bare_array=True, format_intent=UUID.format(1)
+        ),
+        DiskRecord(2, Seen.BLANK, array_intent=UUID.format(2), wiped=True),
     ]
+
+
+def test_a_write_that_fails_is_an_error_each_time(tmp_path):
+    ledger = Ledger(tmp_path, durable=True)
+    (tmp_path / "disks.json").mkdir()
+    for _ in range(2):
+        with pytest.raises(NodeAgentError, match="cannot write"):
+            ledger.update("disk", used=True)
 
 
 def test_an_update_is_on_disk_when_it_returns_whichever_thread_wrote_it(tmp_path):
@@ -38,7 +49,7 @@ def test_a_disk_that_lost_its_index_is_still_known_to_be_raw(tmp_path):
     ledger.begin_run({"new": 0}, "/mnt/disks")
     assert (indices_in(ledger.records), ledger["old"]) == (
         {"new": 0},
-        Record(raw_uuid=UUID.format(0)),
+        DiskRecord(raw_uuid=UUID.format(0)),
     )
 
 
@@ -51,34 +62,23 @@ def test_a_second_run_gives_up_while_the_first_holds_the_ledger(tmp_path):
         pass
 
 
-def test_an_older_file_of_records_brings_back_no_intent_whose_work_was_used(tmp_path):
-    ledger, uuid = Ledger(tmp_path, durable=True), UUID.format(0)
-    ledger.update("disk", format_intent=uuid, array_intent=uuid)
-    older = (tmp_path / "disks.json").read_text()
-    assert "marks" not in older
-    ledger.update("disk", format_intent=None, array_intent=None, marks={"content_uuid": uuid})
-    (tmp_path / "disks.json").write_text(older)
-    assert Ledger(tmp_path)["disk"] == Record(marks=Marks(uuid))
-
-
-def test_an_older_file_of_records_brings_back_no_wipe_of_a_disk_that_was_used_since(tmp_path):
-    older = '{"format_version": 1, "disks": {"disk": {"index": 0, "wiped": true}}}'
-    (tmp_path / "disks.json").write_text(older)
-    ledger = Ledger(tmp_path, durable=True)
-    assert ledger["disk"].wiped
-    ledger.update("disk", had_filesystem=True, marks={"content_uuid": UUID.format(0)})
-    (tmp_path / "disks.json").write_text(older)
-    assert not Ledger(tmp_path)["disk"].wiped
+def test_the_migration_brings_back_no_intent_whose_work_was_used(tmp_path):
+    uuid = UUID.format(0)
+    for name, record in ("disks", {"format_intent": uuid}), ("disk-marks", {"content_uuid": uuid}):
+        (tmp_path / f"{name}.json").write_text(
+            json.dumps({"format_version": 1, "disks": {"disk": record}})
+        )
+    assert Ledger(tmp_path)["disk"] == DiskRecord(seen=Seen.DATA, content_uuid=uuid)
 
 
 @pytest.mark.parametrize(
     ("holders", "event", "left"),
     [
-        ("abc", lambda ledger: ledger.forget_contents("a"), ""),
+        ("abc", lambda ledger: ledger.end_wipe("a"), ""),
         ("abc", lambda ledger: ledger.begin_run({"new": 0, "b": 1}, "/mnt"), ""),
-        ("c", lambda ledger: ledger.begin_run({"new": 0}, "/mnt"), ""),
+        ("c", lambda ledger: ledger.note_restart(["c"]), ""),
         ("c", lambda ledger: ledger.begin_run({"new": 0, "b": 1}, "/mnt"), "c"),
-        ("c", lambda ledger: ledger.forget_contents("a"), "c"),
+        ("c", lambda ledger: ledger.end_wipe("a"), "c"),
     ],
 )
 def test_a_directory_waits_for_a_missing_disk_only_while_its_copy_can_exist(
@@ -88,5 +88,6 @@ def test_a_directory_waits_for_a_missing_disk_only_while_its_copy_can_exist(
     ledger.begin_run({"a": 0, "b": 1, "c": 2}, "/mnt")
     ledger.move_directory("/var/lib/app", list(holders))
     event(ledger)
+    ledger.save()
     records = Ledger(tmp_path).records
-    assert "".join(key for key, record in records.items() if record.marks.directories) == left
+    assert "".join(key for key, record in records.items() if record.directories) == left

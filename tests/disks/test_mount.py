@@ -46,13 +46,13 @@ def test_a_dry_run_changes_nothing_and_prints_the_plan_that_is_then_carried_out(
     put(disks[3], b"precious")
     before = [digest(disk) for disk in disks]
 
-    planned = sandbox.json("mount-ssds", "--block", 1, "--dry-run", status=65)
+    planned = sandbox.json("mount-ssds", "--block", 1, "--adopt", "--dry-run", status=65)
     assert not planned["changed"]
     assert [digest(disk) for disk in disks] == before
     for path in ("/mnt/disks", "/dev/disk/nodeagent", "/var/lib/nodeagent", "/run/nodeagent"):
         assert not sandbox.path(path).exists()
 
-    done = sandbox.json("mount-ssds", "--block", 1, status=65)
+    done = sandbox.json("mount-ssds", "--block", 1, "--adopt", status=65)
     assert outcomes(done) == {0: "linked", 1: "formatted", 2: "mounted", 3: "refused"}
     assert planned["disks"] == done["disks"]
 
@@ -221,7 +221,7 @@ def test_a_request_that_cannot_work_gets_one_message_and_changes_nothing(
     [
         ("", "damaged"),
         ('{"format_version": 1, "disks": [', "damaged"),
-        ('{"format_version": 2}', "2"),
+        ('{"format_version": 3}', "format 3"),
     ],
 )
 def test_a_ledger_that_cannot_be_read_is_reported_and_kept(sandbox, content, message):

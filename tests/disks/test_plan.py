@@ -9,11 +9,10 @@ from nodeagent.disks.facts import (
     Assembly,
     BlockDevice,
     Contents,
+    DiskRecord,
     Fill,
     Findings,
-    Marks,
     MountPointState,
-    Record,
     Signature,
     Ssd,
     Stamp,
@@ -70,9 +69,11 @@ contents = st.builds(
     st.none() | stamps,
 )
 records = st.builds(
-    Record,
+    DiskRecord,
     raw_uuid=rarely("r", None),
     wiped=rarely(True, False),
+    used=rarely(True, False),
+    erasing=rarely(True, False),
     had_filesystem=st.booleans(),
     format_intent=uuids,
     array_intent=uuids,
@@ -103,15 +104,17 @@ arrays = st.builds(
 
 
 def is_free(disk, but=()):
-    taken = set(disk.uses) - set(but) or disk.record.raw_uuid or disk.conflict
+    taken = (
+        set(disk.uses) - set(but) or disk.record.raw_uuid or disk.conflict or disk.record.erasing
+    )
     return not (taken or disk.partitions or disk.read_only or disk.error)
 
 
 def holds_nobodys_data(disk):
     record, found = disk.record, disk.contents
     ours = found.stamp == Stamp(record.format_intent, "started")
-    wiped = record.wiped and not record.had_filesystem and found.ends == Fill.ZEROS
-    return not disk.signatures and (found.whole in disk.blank_fills or ours or wiped)
+    clean = not (record.used or record.erasing)
+    return clean and not disk.signatures and (found.whole in disk.blank_fills or ours)
 
 
 def holds_only(disk, kinds, uuid):
@@ -152,14 +155,17 @@ def check_filesystem_plan(plan, disk, point):
     [("stamped", None, True), ("started", "a", True), ("started", None, False)],
 )
 def test_a_stamp_that_mkfs_got_past_is_blank_only_under_its_intent(stage, intent, formatted):
-    disk = Findings((), replace(ZEROS, stamp=Stamp("a", stage)), Record(format_intent=intent))
+    disk = Findings((), replace(ZEROS, stamp=Stamp("a", stage)), DiskRecord(format_intent=intent))
     assert (Step.FORMAT in plan_filesystem(disk, FREE).steps) == formatted
 
 
 @given(disks)
 def test_a_free_blank_disk_is_always_formatted(disk):
-    blank = Findings((), ZEROS, disk.record, disk.blank_fills)
-    assert (Step.FORMAT in plan_filesystem(blank, FREE).steps) == (not disk.record.raw_uuid)
+    record = disk.record
+    blank = Findings((), ZEROS, record, disk.blank_fills)
+    assert (Step.FORMAT in plan_filesystem(blank, FREE).steps) == (
+        not (record.raw_uuid or record.used or record.erasing)
+    )
 
 
 @settings(max_examples=300)
@@ -169,7 +175,7 @@ def test_only_a_blank_disk_becomes_raw_and_a_raw_one_is_linked_unless_in_doubt(d
     if disk.conflict:
         assert plan.steps == (Step.UNLINK,) * linked
     elif disk.record.raw_uuid:
-        assert linked or Step.LINK in plan.steps
+        assert linked or (Step.LINK in plan.steps) != disk.record.erasing
     elif plan.steps:
         assert is_free(disk)
         assert holds_nobodys_data(disk)
@@ -207,7 +213,7 @@ def check_array_plan(plan, survey):
 
 def member(intent=None, uuid="a"):
     signature = Signature("linux_raid_member", uuid, "any:nodeagent")
-    return Findings((signature,), record=Record(array_intent=intent))
+    return Findings((signature,), record=DiskRecord(array_intent=intent))
 
 
 def test_survivors_are_not_built_over_even_when_a_blank_disk_makes_up_the_number():
@@ -217,7 +223,7 @@ def test_survivors_are_not_built_over_even_when_a_blank_disk_makes_up_the_number
 
 
 def test_an_array_that_mdadm_left_half_written_is_stopped_and_created_again():
-    not_reached = Findings(contents=ZEROS, record=Record(array_intent="a"))
+    not_reached = Findings(contents=ZEROS, record=DiskRecord(array_intent="a"))
     plan = plan_array(array([member("a"), not_reached], 2, running=False))
     assert plan.steps == (Step.STOP_ARRAY, Step.CREATE_ARRAY, Step.CLEAR_ARRAY)
 
@@ -249,11 +255,11 @@ def test_our_own_member_is_not_called_foreign_once_raid_is_turned_off():
     assert reason.code == "has_filesystem"
 
 
-RAW = Record(raw_uuid="r")
+RAW = DiskRecord(raw_uuid="r")
 
 
 def had(uuid):
-    return Record(had_filesystem=True, marks=Marks(uuid))
+    return DiskRecord(had_filesystem=True, content_uuid=uuid)
 
 
 def holding(uuid, record, stamped=False):
@@ -273,7 +279,7 @@ def in_array(record):
         ([in_array(RAW), in_array(had("a"))], had("a"), [0]),
         ([holding("adopted", RAW), holding(None, had(None)), BLANK], None, [0, 1]),
         ([holding("a", RAW, stamped=True), holding("theirs", had(None))], None, [0, 1]),
-        ([holding("a", replace(RAW, marks=Marks("a")))], None, [0]),
+        ([holding("a", replace(RAW, content_uuid="a"))], None, [0]),
         ([holding("theirs", RAW), holding("adopted", had(None))], None, []),
         ([holding("theirs", RAW), holding(None, had(None), stamped=True)], None, []),
         ([holding("theirs", RAW), holding(None, replace(RAW, had_filesystem=True))], None, []),
@@ -285,7 +291,7 @@ def in_array(record):
         ([holding("a", RAW, stamped=True), holding("a", had("a"))], None, []),
         ([holding("theirs", RAW), holding(None, had("a"))], None, []),
         ([holding("remade", had("a"))], None, []),
-        ([holding("a", Record())], had("a"), []),
+        ([holding("a", DiskRecord())], had("a"), []),
     ],
 )
 def test_disks_are_in_conflict_only_where_one_holds_what_another_should(found, absent, in_conflict):
@@ -294,7 +300,7 @@ def test_disks_are_in_conflict_only_where_one_holds_what_another_should(found, a
         for n, disk in enumerate(found)
     ]
     records = {"gone": replace(absent, index=9)} if absent else {}
-    reconciled = enumerate(reconcile(surveys, records))
+    reconciled = enumerate(reconcile(surveys, records).surveys)
     assert [n for n, survey in reconciled if survey.disks[ssd(n)].conflict] == in_conflict
 
 

@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 from lab.sandbox import MIB
-from tests.support.disks import LEDGER, STATE, codes, digest, mounts, outcomes, put, wrap
+from tests.support.disks import (
+    LEDGER,
+    STATE,
+    add_noisy_disk,
+    codes,
+    digest,
+    mounts,
+    outcomes,
+    put,
+    wrap,
+)
 
 KILLED = -signal.SIGKILL
 KILL_AT = Path(__file__).with_name("kill_at.py")
@@ -57,7 +67,7 @@ def test_killed_before_any_one_change_the_next_run_finishes(sandbox, settings, l
         assert not intents(sandbox)
         for disk in disks:
             sandbox.remove_disk(disk)
-        sandbox.shell(f"rm -r {STATE}")
+        sandbox.shell(f"rm -r {STATE}*")
         sandbox.reboot()
     assert first.returncode == 0
     assert moment > 15
@@ -122,9 +132,7 @@ def test_a_used_filesystem_is_not_reformatted_for_damage_under_a_leftover_intent
 @pytest.mark.parametrize("fs_type", ["ext4", "xfs"])
 def test_a_real_mkfs_killed_part_way_on_a_disk_of_noise_is_made_again(sandbox, fs_type):
     for writes in (1, 2, 3, 5, 9, 14):
-        disk = sandbox.add_disk(f"nvme-Amazon_EC2_NVMe_Instance_Storage_AWS{writes}")
-        for offset in (0, -MIB):
-            put(disk, random.Random(offset).randbytes(MIB), offset)
+        disk = add_noisy_disk(sandbox, f"AWS{writes}", 512 * MIB)
         inject = f"--inject=write,pwrite64:signal=KILL:when={writes}"
         kill_in_mkfs(sandbox, fs_type, f'strace -fo /dev/null {inject} /usr/sbin/${{0##*/}} "$@"')
         assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
@@ -173,7 +181,7 @@ def test_damage_that_the_check_cannot_fix_is_refused_not_reformatted(sandbox, fs
 def test_a_checker_that_is_too_old_is_quoted_and_the_filesystem_not_called_damaged(sandbox):
     (disk,) = sandbox.add_google_ssds(1)
     sandbox.shell(f"mkfs.ext4 -q {disk.device}; debugfs -wR 'feature FEATURE_C30' {disk.device}")
-    (reason,) = sandbox.json("mount-ssds", status=1)["disks"][0]["reasons"]
+    (reason,) = sandbox.json("mount-ssds", "--adopt", status=1)["disks"][0]["reasons"]
     assert reason["code"] == "command_failed"
     assert "newer version of e2fsck" in reason["message"]
 

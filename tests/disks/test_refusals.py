@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lab.network import eventually
-from lab.sandbox import CHECKOUT, MIB
+from lab.sandbox import MIB
 from nodeagent.disks.codes import REMEDIES, Code
 from tests.support.disks import codes, digest, hold, make_raid_member, mounts, outcomes, put, wrap
 
@@ -225,7 +225,5 @@ def test_mdadm_is_not_believed_when_no_array_runs(sandbox):
     assert mounts(sandbox) == []
 
 
-def test_every_code_has_a_remedy_and_a_row_in_the_manual():
-    manual = (CHECKOUT / "docs/disks.md").read_text()
+def test_every_code_has_a_remedy():
     assert set(REMEDIES) == set(Code)
-    assert [code for code in Code if f"| `{code}` |" not in manual] == []

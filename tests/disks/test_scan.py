@@ -1,14 +1,12 @@
 """Which disks count as local SSDs, and which index each gets."""
 
-import random
-
 import pytest
 
 from lab.sandbox import GIB, MIB, NOBODY
 from nodeagent.disks.discover.scan import classify
-from nodeagent.disks.facts import BlockDevice, Marks, Record
+from nodeagent.disks.facts import BlockDevice, DiskRecord
 from nodeagent.settings.disks import MatchRule
-from tests.support.disks import digest, outcomes, put
+from tests.support.disks import digest, outcomes
 
 AWS = "nvme-Amazon_EC2_NVMe_Instance_Storage_"
 
@@ -28,7 +26,7 @@ def verdict(disk, *rules, system=False):
 
 
 def indices(disks, remembered=None):
-    records = {identity: Record(index) for identity, index in (remembered or {}).items()}
+    records = {identity: DiskRecord(index) for identity, index in (remembered or {}).items()}
     return {ssd.identity: ssd.index for ssd in classify(disks, (), set(), records).ssds}
 
 
@@ -136,16 +134,6 @@ def test_aws_indices_are_remembered_and_new_serials_get_the_same_paths(sandbox):
     assert sandbox.path("/mnt/disks/ssd2/third").exists()
 
 
-def test_an_encrypted_cloud_disk_that_reads_as_noise_comes_up_but_not_with_data_in_it(sandbox):
-    _, used = disks = [sandbox.add_disk(f"{AWS}AWS{n}", size=16 * MIB) for n in range(2)]
-    for seed, disk in enumerate(disks):
-        put(disk, random.Random(seed).randbytes(16 * MIB))
-    put(used, b"a header of some database " * 20, 8192)
-    before = digest(used)
-    assert outcomes(sandbox.json("mount-ssds", status=65)) == {0: "formatted", 1: "refused"}
-    assert digest(used) == before
-
-
 def test_system_and_excluded_disks_are_spared_and_take_no_index(sandbox):
     disks = [sandbox.add_disk(f"ata-Rack_SSD_S{n}", size=32 * MIB) for n in range(4)]
     sandbox.shell(f"mkfs.ext4 -q {disks[0].device}; mount -r {disks[0].device} /boot")
@@ -179,7 +167,7 @@ def test_an_excluded_disk_is_neither_claimed_nor_missing(rule, left):
         device(model=model, serial="AWS1_2", namespace=2),
         device(model=model, serial="AWS12", namespace=1, size=GIB),
     ]
-    records = {identity: Record(index) for identity, index in indices(disks).items()}
+    records = {identity: DiskRecord(index) for identity, index in indices(disks).items()}
     scan = classify(disks, (), set(), records, [rule])
     assert ([ssd.block.serial for ssd in scan.ssds], scan.missing) == (left, ())
     assert scan.idle_rules == ((0,) if len(left) == len(disks) else ())
@@ -235,6 +223,6 @@ def test_a_namespace_is_never_reached_through_a_link_that_could_be_anothers(own)
 
 def test_links_of_a_raw_disk_that_now_lead_to_two_disks_do_not_stop_the_run():
     disks = [device("ata-a"), device("ata-b")]
-    raw = Record(0, "r", marks=Marks(links=disks[0].links + disks[1].links))
+    raw = DiskRecord(0, raw_uuid="r", links=disks[0].links + disks[1].links)
     scan = classify(disks, (MatchRule(by_id="ata-*"),), set(), {"match:gone": raw})
     assert [ssd.identity for ssd in scan.ssds] == ["match:gone", "match:ata-b"]

@@ -139,7 +139,7 @@ def test_ephemeral_mode_puts_the_runtime_and_the_kubelet_on_the_nvme_disk(sandbo
     top = "/mnt/stateful_partition/kube-ephemeral-ssd"
     targets = [top, "/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"]
     assert mounts(sandbox) == [(target, nvme.device) for target in targets]
-    assert sandbox.shell(f"cd {top}; test -d log_pods -a -d containerd; cat kubelet/*") == "carried"
+    assert sandbox.shell(f"ls -A {top}; cat /var/lib/kubelet/*") == "carried"
     assert not sandbox.json("mount-ssds", env=env)["changed"]
     sandbox.nodeagent("unmount-ssds")
     assert mounts(sandbox) == []

@@ -16,10 +16,11 @@ pytestmark = [pytest.mark.guest, pytest.mark.timeout(1500)]
 PYTHON = f"{ENVIRONMENT}/bin/python"
 UNIT = "nodeagent-ssds.service"
 ARRAY = "/mnt/disks/array"
+RELEASES = release.FIRST, release.LAST
 RELEASE = """import sys
-sys.path.insert(0, "/opt/release")
+sys.path.insert(0, "/opt/" + sys.argv.pop(1))
 from nodeagent.cli import main
-assert main.__file__.startswith("/opt/release")
+assert main.__file__.startswith("/opt/")
 main.main()
 """
 
@@ -148,8 +149,9 @@ def test_an_array_through_a_power_cut_a_reordering_a_lost_member_and_a_stop(node
 def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     node.add_google_ssds(2, "nvme")  # mkfs.xfs ignores the stripe of an array under 1 GiB.
     node.configure('[disks]\nraid0 = true\nfs_type = "xfs"')
-    released = node.before_first_boot("/opt/release/nodeagent")
-    shutil.copytree(release.checkout(release.FIRST) / "nodeagent", released)
+    for commit in RELEASES:
+        released = node.before_first_boot(f"/opt/{commit}/nodeagent")
+        shutil.copytree(release.checkout(commit) / "nodeagent", released)
     boot(node)
     assert "sunit=512,swidth=1024" in node.shell(f"findmnt -no OPTIONS {ARRAY}")
 
@@ -159,13 +161,13 @@ def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     node.shell(f"udevadm settle; mv {second} /dev/unclaimed")
     assert "not among the local" in node.nodeagent("wipe-ssds", 0, "--yes", status=65).stderr
     node.shell(f"mv /dev/unclaimed {second}")
-    node.shell(f"test -e {ARRAY}/file; nodeagent wipe-ssds 0 1 --yes; nodeagent mount-ssds")
+    node.shell(f"test -e {ARRAY}/file; nodeagent wipe-ssds 0 1 --quick --yes; nodeagent mount-ssds")
     node.shell(f"mountpoint {ARRAY}; test ! -e {ARRAY}/file")
 
     # Killed at any step, the next run ends with a new filesystem and not the one that was wiped.
     node.write("/run/kill_at.py", (CHECKOUT / "tests/disks/kill_at.py").read_text())
     for moment in itertools.count(1):
-        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --yes")
+        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --quick --yes")
         killed = node.run(PYTHON, "/run/kill_at.py", f"program:{moment}", "mount-ssds", status=None)
         if killed.returncode == 0:
             break
@@ -185,26 +187,28 @@ def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     assert "has been used" in node.nodeagent("mount-ssds", status=65).stderr
     node.shell(f"{copy} if=/run/member of={second}; udevadm settle")
     assert codes(node.json("mount-ssds", status=65), 0) == ["unsigned_data"]
-    node.shell("head -c4 /dev/md/nodeagent | grep rows; nodeagent wipe-ssds 0 1 --yes")
+    node.shell("head -c4 /dev/md/nodeagent | grep rows; nodeagent wipe-ssds 0 1 --quick --yes")
 
     # A program opens the array as soon as it is there.
     writer = "systemd-run -qu writer -pType=exec -pStandardOutput=file:/dev/md/nodeagent sleep 600"
     node.write("/run/bin/mdadm", f'#!/bin/sh\n/usr/sbin/mdadm "$@" && {writer}\n')
     wrapped = "chmod +x /run/bin/mdadm; PATH=/run/bin:$PATH nodeagent mount-ssds 2>&1"
     assert "open in sleep" in node.shell(wrapped, status=65)
-    node.shell("systemctl stop writer; nodeagent wipe-ssds 0 1 --yes")
+    node.shell("systemctl stop writer; nodeagent wipe-ssds 0 1 --quick --yes")
 
-    # The last release's array is taken over as it is, whether it is running or stopped.
-    node.shell("rm -r /var/lib/nodeagent /run/nodeagent")
-    node.run(PYTHON, "-c", RELEASE, "mount-ssds")
-    uuids = node.shell(f"echo kept >{ARRAY}/file; blkid -p -ovalue -sUUID /dev/nvme[01]n1")
-    assert not node.json("mount-ssds")["changed"]
-    node.shell("nodeagent unmount-ssds; rm -r /var/lib/nodeagent/disk-marks.json /run/nodeagent")
-    assert set(outcomes(node.json("mount-ssds")).values()) == {"mounted"}
-    assert node.shell(f"cat {ARRAY}/file; blkid -p -ovalue -sUUID /dev/nvme[01]n1") == (
-        f"kept\n{uuids}"
-    )
-    node.nodeagent("wipe-ssds", 0, 1, "--yes")
+    # Each release's array, and the directory on it, are taken over whether running or stopped.
+    node.configure('[disks]\nraid0 = true\nbind = ["/var/lib/app"]')
+    contents = f"cat {ARRAY}/file /var/lib/app/file; blkid -p -ovalue -sUUID /dev/nvme[01]n1"
+    for commit, then in zip(RELEASES, ["unmount-ssds", "mount-ssds"], strict=True):
+        node.shell("rm -r /var/lib/nodeagent /run/nodeagent")
+        node.run(PYTHON, "-c", RELEASE, commit, "mount-ssds")
+        before = node.shell(f"echo kept | tee {ARRAY}/file >/var/lib/app/file; {contents}")
+        node.run(PYTHON, "-c", RELEASE, commit, then)
+        assert (
+            node.shell(f"nodeagent mount-ssds >&2; {contents}; ls -A {ARRAY}") == f"{before}file\n"
+        )
+        node.nodeagent("wipe-ssds", "--all", "--quick", "--yes")
+    node.configure("[disks]\nraid0 = true")
 
     node.shell(
         "mdadm --create /dev/md/theirs --run -l0 -n2 /dev/nvme[01]n1; udevadm settle;"
@@ -247,3 +251,50 @@ def test_namespaces_of_one_controller_keep_roles_and_files_when_their_links_chan
     read_raw = "dd bs=1 skip=4198400 count=1 status=none if=/dev/disk/nodeagent/ssd0"
     assert node.shell(f"{read_raw}; cat /mnt/disks/ssd[12]/file") == "012"
     assert set(outcomes(node.json("mount-ssds")).values()) == {"unchanged"}
+
+
+def test_bare_metal_with_both_kinds_of_encryption_and_an_erase(node):
+    """One rule by model fits the system's disk, two namespaces of one drive, and two drives."""
+    node.root_device = "nvme,serial=SYSTEM"
+    first, second = (node.add_disk("nvme_card", "nvme", 256 * MIB, namespace=n) for n in (1, 2))
+    drives = [node.add_disk(f"DRIVE{number}", "nvme", 256 * MIB) for number in (1, 2)]
+    rule = '[disks]\nmatch = [{ model = "qemu nvme*" }]\n'
+    # The boot unit stripes the drives. The namespaces have settings and state of their own.
+    node.configure(
+        f'{rule}exclude = [{{ serial = "nvme_card*" }}]\nraid0 = true\nexpect = 2\n'
+        'encrypt = "ephemeral"\nbind = ["/var/lib/app"]'
+    )
+    node.write(
+        "/etc/kept.toml",
+        f'{rule}exclude = [{{ serial = "DRIVE*" }}]\nencrypt = "key-file"\nkey_file = "/etc/key"\n'
+        'mount_root = "/mnt/kept"\nbind = ["/srv/app"]\n[node]\nstate_dir = "/var/lib/kept"',
+    )
+    kept = "--config", "/etc/kept.toml"
+    files = f"{ARRAY}/file /var/lib/app/file /mnt/kept/ssd0/file /mnt/kept/ssd1/file /srv/app/file"
+    boot(node)
+    node.shell("umask 077; head -c 64 /dev/urandom >/etc/key")
+    assert outcomes(node.json("mount-ssds", *kept)) == {0: "formatted", 1: "formatted"}
+    node.shell(f"echo plaintext | tee {files}; nodeagent unmount-ssds; nodeagent mount-ssds")
+    assert node.shell(f"cat {files}") == "plaintext\n" * 5
+    assert not node.json("mount-ssds")["changed"]
+    assert "pbkdf2" not in node.shell("cryptsetup luksDump /dev/md/nodeagent").split("Tokens")[0]
+
+    node.shut_down()
+    assert not any(b"plaintext" in disk.image.read_bytes() for disk in (first, second, *drives))
+    before = digest(first), digest(second)
+    boot(node)
+    assert node.shell(f"mountpoint -q /var/lib/app; ls -A {ARRAY} /var/lib/app | wc -w") == "2\n"
+    node.shell("mv /etc/key /etc/right; umask 077; head -c 64 /dev/urandom >/etc/key")
+    assert codes(node.json("mount-ssds", *kept, status=65), 0) == ["wrong_key"]
+    off = {"NODEAGENT_DISKS_ENCRYPT": "off"}
+    assert codes(node.json("mount-ssds", *kept, env=off, status=65), 0) == ["encryption_differs"]
+    assert (digest(first), digest(second)) == before
+    node.shell("mv /etc/right /etc/key; nodeagent mount-ssds --config /etc/kept.toml")
+    assert node.shell("cat /mnt/kept/ssd?/file /srv/app/file") == "plaintext\n" * 3
+
+    (receipt,) = node.json("wipe-ssds", 1, "--yes", *kept)["receipts"]
+    assert (receipt["method"], receipt["serial"]) == ("nvme-user-data-erase", "nvme_card_2")
+    assert not any(second.image.read_bytes())
+    assert node.shell("sync; echo 3 >/proc/sys/vm/drop_caches; cat /srv/app/file") == "plaintext\n"
+    receipts = node.json("wipe-ssds", "--all", "--yes")["receipts"]
+    assert [receipt["serial"] for receipt in receipts] == ["DRIVE1", "DRIVE2"]

@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import random
 import struct
 import time
 
 from lab.sandbox import BY_ID, MIB
+from nodeagent.disks.probe.blank_check import end_samples, middle_samples
 
 STATE = "/var/lib/nodeagent"
+AWS = "nvme-Amazon_EC2_NVMe_Instance_Storage_"
 LEDGER = f"{STATE}/disks.json"
 
 
@@ -29,6 +32,35 @@ def put(disk, data, offset=0):
         device.write(data)
         device.flush()
         os.fsync(device.fileno())
+
+
+def noise(size, seed):
+    """Pairs of an offset and random bytes, for each place that the blank test reads."""
+    seeded = random.Random(seed)
+    return [(at, seeded.randbytes(n)) for at, n in (*middle_samples(size), *end_samples(size))]
+
+
+def add_noisy_disk(node, serial, size=32 * MIB, also=()):
+    """A new disk as AWS gives them: it reads as noise, and nothing has written to it."""
+    image = node.folder / f"noise-{time.monotonic_ns()}.img"
+    with image.open("wb") as file:
+        file.truncate(size)
+        for offset, data in (*noise(size, f"{serial} {len(list(node.folder.iterdir()))}"), *also):
+            os.pwrite(file.fileno(), data, offset % size)
+    return node.add_disk(f"{AWS}{serial}", image=image, unwritten=True)
+
+
+def fill_with_ciphertext(disk):
+    put(disk, random.Random(disk.links[0]).randbytes(disk.image.stat().st_size))
+
+
+def reboot_with_counts_cleared(node):
+    """Reboot, and have the kernel forget the writes to each disk, as a real one does."""
+    node.reboot()
+    for disk in list(node.disks):
+        os.fsync(disk.keeper)
+        node.remove_disk(disk)
+        node.add_disk(*disk.links, image=disk.image, unwritten=True)
 
 
 def make_raid_member(disk, name="other:scratch", array=1):

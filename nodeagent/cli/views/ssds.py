@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
@@ -9,8 +10,9 @@ from rich.padding import Padding
 
 from nodeagent.cli import output
 from nodeagent.disks.codes import remedy_for
-from nodeagent.disks.facts import Step
+from nodeagent.disks.facts import Ssd, Step
 from nodeagent.disks.report import DiskResult, Outcome, PathResult, Report
+from nodeagent.disks.wipe import Progress, Receipt
 from nodeagent.model.condition import Condition
 
 STYLES = {Outcome.UNCHANGED: "dim", Outcome.REFUSED: "bold yellow", Outcome.FAILED: "bold red"}
@@ -36,6 +38,32 @@ def progress_line() -> Iterator[Callable[[str, Step | None], None]]:
         yield show
     finally:
         status.stop()
+
+
+@contextlib.contextmanager
+def erase_bars(ssds: Sequence[Ssd], *, shown: bool) -> Iterator[Progress]:
+    import rich.progress  # Only a wipe pays for loading it.
+
+    with rich.progress.Progress(
+        console=Console(stderr=True), transient=True, disable=not shown
+    ) as bars:
+        tasks = {ssd: bars.add_task(ssd.name, total=ssd.size_bytes) for ssd in ssds}
+        yield lambda ssd, done: bars.update(tasks[ssd], completed=done)
+
+
+def receipts_view(receipts: Sequence[Receipt]) -> RenderableType:
+    if not receipts:
+        return "No disk was wiped."
+    rows = [
+        (
+            *(it.index, it.serial, output.size(it.size_bytes), it.method),
+            "yes" if it.verified else "no",
+            time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(it.time)),
+        )
+        for it in receipts
+    ]
+    headers = ("SSD", "Serial", "Size", "Method", "Verified", "Time")
+    return Group("", output.table(f"Receipt for {output.plain(receipts[0].host)}", headers, rows))
 
 
 def paths_view(results: Sequence[PathResult]) -> RenderableType:
@@ -72,6 +100,11 @@ def report_view(report: Report) -> RenderableType:
         parts += _explanation(f"{disk.name} ({disk.path})", disk.reasons, disk.index, disk.device)
     for path in report.directories:
         parts += _explanation(path.path, path.reasons)
+    for index in report.missing:
+        gone = (
+            f"ssd{index} is missing. If it is gone for good, run `nodeagent forget-ssds {index}`."
+        )
+        parts += [output.styled(""), output.styled(gone, "bold yellow")]
     return Group(*parts)
 
 

@@ -1,4 +1,4 @@
-"""Makes, checks and mounts ext4 and XFS."""
+"""Makes, checks and restricts ext4 and XFS."""
 
 from nodeagent.command import ANY_STATUS
 from nodeagent.disks.codes import Code, RefusalError
@@ -45,7 +45,7 @@ def check(node: str, fs_type: str, locks: DeviceLocks) -> None:
         raise RefusalError(Code.DAMAGED, f"its {fs_type} filesystem is damaged: {finding}")
 
 
-def mount(node: str, fs_type: str, target: str, locks: DeviceLocks) -> None:
-    options = locks.settings.mount_options or "defaults"
-    # Without --read-write, mount falls back to read-only and reports success.
-    locks.run(["mount", "--read-write", "--types", fs_type, "--options", options, node, target])
+def restrict(fs_type: str, target: str, locks: DeviceLocks) -> None:
+    """Add the safeguards to a mount that lacks them."""
+    options = ",".join(["remount", *sorted(locks.settings.safeguards(fs_type))])
+    locks.run(["mount", "--options", options, "--target", target])

@@ -9,21 +9,23 @@ import structlog
 from nodeagent import state
 from nodeagent.disks.apply.run import Run
 from nodeagent.disks.discover.devices import number_at
-from nodeagent.disks.facts import Plan, Record, Ssd, Step, Survey
+from nodeagent.disks.facts import DiskRecord, Plan, Ssd, Step, Survey
 
 log = structlog.get_logger()
 
 
-def remember_raw(ssd: Ssd, record: Record, run: Run) -> None:
+def remember_raw(ssd: Ssd, record: DiskRecord, run: Run) -> None:
     # A serial can go out of sight, as in a container. Azure's number passes to the next disk.
     own = (link for link in ssd.block.links if "/by-index/" not in link)
-    names = sorted({*record.marks.links, *own})
+    names = sorted({*record.links, *own})
     run.ledger.update(
         ssd.identity,
         raw_uuid=record.raw_uuid,
         raw_held_data=record.raw_held_data,
         format_intent=None,
-        marks={"links": tuple(names), "content_uuid": None, "directories": ()},
+        links=tuple(names),
+        content_uuid=None,
+        directories=(),
     )
 
 
@@ -34,7 +36,7 @@ def link_raw(survey: Survey, plan: Plan, run: Run) -> tuple[Plan, str]:
     uuid = str(uuid4()) if reserving else disk.record.raw_uuid
     link = Path(volume.link(str(uuid)))
     actions = {
-        Step.RESERVE: lambda: remember_raw(ssd, Record(raw_uuid=uuid), run),
+        Step.RESERVE: lambda: remember_raw(ssd, DiskRecord(raw_uuid=uuid), run),
         Step.LINK: lambda: _link(link, ssd),
         Step.UNLINK: link.unlink,
     }

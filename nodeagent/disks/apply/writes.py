@@ -20,9 +20,7 @@ from nodeagent.disks.probe.blank_check import (
 def stamp(device: BlockDevice, uuid: str, locks: DeviceLocks, *, again: bool) -> None:
     """On a second try the leftovers of the first are there, so mkfs must count as started."""
     block = stamp_block(INTENT_STAMP, uuid)
-    _write(
-        device, [(device.size_bytes - EDGE, block), (0, bytes(BLOCK) if again else block)], locks
-    )
+    put(device, [(device.size_bytes - EDGE, block), (0, bytes(BLOCK) if again else block)], locks)
 
 
 def finish_stamp(device: BlockDevice, uuid: str, locks: DeviceLocks) -> None:
@@ -37,7 +35,7 @@ def finish_stamp(device: BlockDevice, uuid: str, locks: DeviceLocks) -> None:
 
     # While the block holds our stamp, the filesystem keeps nothing in it.
     if locks.attempt(is_still_there):
-        _write(device, [(offset, stamp_block(FINISHED_STAMP, uuid))], locks)
+        put(device, [(offset, stamp_block(FINISHED_STAMP, uuid))], locks)
 
 
 def erase_signatures(device: BlockDevice, locks: DeviceLocks) -> None:
@@ -59,10 +57,10 @@ def zero_samples(device: BlockDevice, locks: DeviceLocks) -> None:
 
 
 def zero(device: BlockDevice, places: Iterable[Sample], locks: DeviceLocks) -> None:
-    _write(device, ((offset, bytes(length)) for offset, length in places), locks)
+    put(device, ((offset, bytes(length)) for offset, length in places), locks)
 
 
-def _write(device: BlockDevice, blocks: Iterable[tuple[int, bytes]], locks: DeviceLocks) -> None:
+def put(device: BlockDevice, blocks: Iterable[tuple[int, bytes]], locks: DeviceLocks) -> None:
     def write() -> None:
         with Path(device.node).open("r+b") as disk:
             for offset, block in blocks:

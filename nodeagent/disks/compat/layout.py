@@ -1,9 +1,9 @@
-"""The roles and paths that the script gives to disks and directories."""
+"""The roles and paths that the script gives to disks."""
 
 import os
 from collections.abc import Sequence
 
-from nodeagent.disks.facts import Directory, Ssd, Volume
+from nodeagent.disks.facts import Ssd, Volume
 from nodeagent.disks.plan.layout import array_of
 from nodeagent.settings.disks import DiskSettings, parse_spec
 
@@ -49,15 +49,6 @@ def shortfall(ssds: Sequence[Ssd], settings: DiskSettings) -> str | None:
 def mount_points(root: str) -> list[tuple[str, str]]:
     by_uuid = [(_by_uuid_folder(root, interface), "local-ssd-.+") for interface in INTERFACES]
     return [(root, r"ssd-nvme\d+"), *by_uuid, os.path.split(os.path.realpath(EPHEMERAL_TARGET))]
-
-
-def directories(settings: DiskSettings) -> list[Directory]:
-    """What the ephemeral mode binds."""
-    return [
-        Directory(f"/var/lib/{settings.container_runtime}", settings.container_runtime),
-        Directory("/var/lib/kubelet", "kubelet"),
-        Directory("/var/log/pods", "log_pods"),
-    ]
 
 
 def _by_uuid_folder(root: str, interface: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyudev
 
-from nodeagent.disks.facts import Assembly, BlockDevice
+from nodeagent.disks.facts import LUKS_LABELS, Assembly, BlockDevice
 
 BY_ID = Path("/dev/disk/by-id")
 LINK_FOLDERS = (
@@ -29,15 +29,23 @@ def _udev() -> pyudev.Context:
     return pyudev.Context()
 
 
-def whole_disks() -> list[BlockDevice]:
+def whole_disks(*, nameless_loops: bool = False) -> list[BlockDevice]:
     links = _links_by_number()
     disks = []
     for device in _udev().list_devices(subsystem="block", DEVTYPE="disk"):
         if device.device_number and not device.sys_name.startswith(VIRTUAL_PREFIXES):
             disk = _describe(device, tuple(links[device.device_number]))
-            if disk.links or disk.model or not device.sys_name.startswith("loop"):
+            if nameless_loops or disk.links or disk.model or not device.sys_name.startswith("loop"):
                 disks.append(disk)
     return disks
+
+
+def drives_are_starting() -> bool:
+    """Whether the kernel has found an NVMe drive whose disks are yet to appear."""
+    controllers = _udev().list_devices(subsystem="nvme")
+    return any(
+        it.attributes.get("state") in (b"new", b"connecting", b"resetting") for it in controllers
+    )
 
 
 def device_named(kernel_name: str) -> BlockDevice:
@@ -81,6 +89,27 @@ def assemblies_of(devices: Iterable[BlockDevice]) -> list[Assembly]:
         members = _entries(Path(array.sys_path, "slaves"))
         assemblies.append(Assembly(array, frozenset(f"/dev/{name}" for name in members)))
     return assemblies
+
+
+def opened_on(device: BlockDevice) -> BlockDevice | None:
+    """The open encrypted volume of ours on this disk or array, if there is one."""
+    mapped = (device_named(name) for name in holders(device) if name.startswith("dm-"))
+    return next(filter(encryption_of, mapped), None)
+
+
+def mapping_name(device: BlockDevice) -> str:
+    return os.fsdecode(Path(device.sys_path, "dm/name").read_bytes()).strip()
+
+
+def encryption_of(mapped: BlockDevice) -> str | None:
+    """The value of disks.encrypt under which we opened this device, if we did."""
+    label = mapping_name(mapped).rpartition("_")[0]
+    return next((mode for mode, ours in LUKS_LABELS.items() if ours == label), None)
+
+
+def sectors_written(device: BlockDevice) -> int:
+    """What the kernel has counted since the device appeared."""
+    return int(Path(device.sys_path, "stat").read_bytes().split()[6])
 
 
 def number_at(path: str | Path) -> int | None:

@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from nodeagent.disks.facts import MATCH_RULE, Record, Ssd
+from nodeagent.disks.facts import MATCH_RULE, DiskRecord, Ssd
 
 
-def under_known_identities(ssds: Sequence[Ssd], records: Mapping[str, Record]) -> Iterator[Ssd]:
+def under_known_identities(ssds: Sequence[Ssd], records: Mapping[str, DiskRecord]) -> Iterator[Ssd]:
     """Give each disk the identity that it has on record, though another link may claim it now."""
     taken = {ssd.identity for ssd in ssds}
     for ssd in ssds:
@@ -18,14 +18,14 @@ def under_known_identities(ssds: Sequence[Ssd], records: Mapping[str, Record]) -
         yield replace(ssd, identity=identity)
 
 
-def _known_identity(ssd: Ssd, taken: Collection[str], records: Mapping[str, Record]) -> str:
+def _known_identity(ssd: Ssd, taken: Collection[str], records: Mapping[str, DiskRecord]) -> str:
     device = ssd.block
     aliases = [f"{MATCH_RULE}:{PurePath(link).name}" for link in device.links]
     if device.serial:
         # The serial may have been out of sight before, as it is in a container.
         aliases += [key for key in records if key.partition(":")[2] == device.serial]
     else:
-        aliases += [key for key, it in records.items() if set(it.marks.links) & set(device.links)]
+        aliases += [key for key, it in records.items() if set(it.links) & set(device.links)]
     names = [ssd.identity, *(name for name in aliases if name not in taken)]
     known = {name: records[name] for name in names if name in records}
     raw = (name for name, record in known.items() if record.raw_uuid)

@@ -12,7 +12,7 @@ from nodeagent.disks.discover.indices import assign_indices, under_known_identit
 from nodeagent.disks.discover.platforms import PassedOver, recognise
 from nodeagent.disks.discover.rules import fits
 from nodeagent.disks.discover.system import system_disks
-from nodeagent.disks.facts import BlockDevice, Record, Ssd
+from nodeagent.disks.facts import BlockDevice, DiskRecord, Ssd
 from nodeagent.disks.ledger import Ledger, indices_in
 from nodeagent.model.condition import Condition
 from nodeagent.settings import Settings
@@ -72,7 +72,7 @@ def classify(
     devices: Iterable[BlockDevice],
     rules: Sequence[MatchRule],
     system: set[BlockDevice],
-    records: Mapping[str, Record],
+    records: Mapping[str, DiskRecord],
     exclude: Sequence[MatchRule] = (),
 ) -> DiskScan:
     """Sort the disks into local SSDs, each with its index, and the rest."""

@@ -7,7 +7,7 @@ from nodeagent.disks.plan.array import LATE, bare_disk, plan_array
 from nodeagent.disks.plan.disk import plan_filesystem, plan_raw
 
 
-def plan_volume(survey: Survey) -> Plan:
+def plan_volume(survey: Survey, *, adopt: bool = False, encrypt: str = "off") -> Plan:
     volume, point = survey.volume, survey.point
     if survey.failure:
         return Plan(refusals=(survey.failure,))
@@ -16,9 +16,13 @@ def plan_volume(survey: Survey) -> Plan:
         if not (bare := bare_disk(survey)):
             return plan_array(survey)
         members = (bare,)
-    plan_use = plan_raw if volume.use == "block" else plan_filesystem
+    disk = survey.disks[members[0]]
+    if volume.use == "block":
+        plan = plan_raw(disk, point)
+    else:
+        plan = plan_filesystem(disk, point, adopt=adopt, encrypt=encrypt)
     return replace(
-        plan_use(survey.disks[members[0]], point),
+        plan,
         members=members,
         left_out={ssd: (LATE,) for ssd in volume.ssds if ssd not in members},
         striped=survey.assembly is not None and point.in_place,

@@ -9,10 +9,10 @@ only when the first is gone and the last is there unchanged.
 import functools
 import mmap
 import os
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
 from uuid import UUID
 
 from nodeagent.disks.facts import Contents, Fill, Stamp
@@ -79,15 +79,24 @@ def read_contents(node: str, size: int, *, whole: bool = True) -> Contents:
         ends, stamp = _judge_ends(_read(descriptor, end_samples(size)), size)
         if ends == Fill.DATA or not whole:
             return Contents(ends, Fill.DATA, stamp)
-        middle = (_fill_of(chunk) for _, chunk in _read(descriptor, middle_samples(size)))
-        return Contents(ends, ends if _continues(ends, middle) else Fill.DATA, stamp)
+        fingerprint = 0
+        for _, chunk in _read(descriptor, middle_samples(size)):
+            if _fill_of(chunk) != ends:
+                return Contents(ends, Fill.DATA, stamp)
+            fingerprint = zlib.crc32(chunk, fingerprint) if ends == Fill.NOISE else 0
+        return Contents(ends, ends, stamp, fingerprint if ends == Fill.NOISE else None)
 
 
-def fills_at(node: str, offset: int) -> set[Fill]:
-    """What the MiB from this offset on is made of."""
-    samples = [(start, CHUNK) for start in range(offset, offset + MIB, CHUNK)]
+def fills_from(node: str, size: int, start: int) -> set[Fill]:
+    """What the MiB at `start`, and all the samples after it, are made of."""
+    first = [(offset, CHUNK) for offset in range(start, start + MIB, CHUNK)]
+    later = [it for it in (*middle_samples(size), *end_samples(size)) if it[0] >= start + MIB]
+    return set(map(_fill_of, read_samples(node, first + later)))
+
+
+def read_samples(node: str, samples: Sequence[Sample]) -> Iterator[bytes]:
     with _opened(node) as descriptor:
-        return {_fill_of(chunk) for _, chunk in _read(descriptor, samples)}
+        yield from (chunk for _, chunk in _read(descriptor, samples))
 
 
 def stamp_block(kind: bytes, uuid: str) -> bytes:
@@ -129,16 +138,6 @@ def _stamp(head: bytes, tail: bytes) -> Stamp | None:
         return Stamp(uuid, "stamped")
     started = ZEROS.startswith(head) or UUID(uuid).bytes in head
     return Stamp(uuid, "started" if started else "unclear")
-
-
-def _continues(ends: Fill, middle: Iterable[Fill]) -> bool:
-    """Whether the middle is like the ends. Between noise, most of it may be one run of zeros."""
-    if ends != Fill.NOISE:
-        return all(fill == ends for fill in middle)
-    fills = [ends, *middle, ends]
-    runs = [fill for fill, _ in groupby(fills)]
-    mostly_trimmed = fills.count(Fill.ZEROS) > len(fills) / 2
-    return runs == [ends] or (runs == [ends, Fill.ZEROS, ends] and mostly_trimmed)
 
 
 def _fill_of(chunk: bytes) -> Fill:

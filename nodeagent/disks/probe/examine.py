@@ -10,12 +10,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nodeagent.command import ANY_STATUS, CommandError
-from nodeagent.disks.discover.devices import holders, number_at, numbers_above, partitions
-from nodeagent.disks.facts import EMPTY, BlockDevice, Fill, Findings, Record, Signature
+from nodeagent.disks.discover.devices import (
+    holders,
+    number_at,
+    numbers_above,
+    opened_on,
+    partitions,
+)
+from nodeagent.disks.facts import EMPTY, BlockDevice, DiskRecord, Fill, Findings, Signature
 from nodeagent.disks.locks import DeviceLocks
 from nodeagent.disks.mounts import MountTable
 from nodeagent.disks.probe.blank_check import read_contents
 from nodeagent.disks.probe.openers import OpenDevices
+from nodeagent.disks.probe.past import sign_of_use
 from nodeagent.errors import NodeAgentError
 
 BLKID_FOUND_NOTHING = 2
@@ -33,20 +40,20 @@ class _WipefsReport(Struct):
 
 def examine(
     device: BlockDevice,
-    record: Record,
+    record: DiskRecord,
     table: MountTable,
     opened: OpenDevices,
     locks: DeviceLocks,
     *,
-    encrypted: bool,
+    noisy: bool,
 ) -> Findings:
-    """`encrypted` says that unwritten blocks may read as noise."""
+    """Probe a device. `noisy` says that its unwritten blocks may read as noise."""
     try:
         # Programs go first: one that hangs can be left behind, but a thread would hold up our exit.
         signatures = read_signatures(device, locks)
         contents, uses = locks.attempt(
             lambda: (
-                read_contents(device.node, device.size_bytes, whole=encrypted or not signatures),
+                read_contents(device.node, device.size_bytes, whole=noisy or not signatures),
                 uses_of(device, table, opened),
             )
         )
@@ -56,13 +63,16 @@ def examine(
             signatures,
             contents,
             record,
-            _blank_fills(locks.settings.unsigned_data, encrypted),
+            _blank_fills(locks.settings.unsigned_data, noisy),
             tuple(partitions(device)),
             tuple(uses),
             read_only=Path(device.sys_path, "ro").read_text().strip() != "0",
         )
-        if encrypted and contents.whole == Fill.NOISE:
-            return _without_chance_signatures(found)
+        if noisy and contents.whole == Fill.NOISE:
+            return replace(_without_chance_signatures(found), doubt=sign_of_use(device))
+        if found.encryption and (mapped := opened_on(device)):
+            ours = f"held by {Path(mapped.node).name}"
+            return replace(found, opened=mapped, uses=tuple(it for it in uses if it != ours))
         if found.filesystem and found.filesystem.uuid == record.format_intent:
             unused = _never_mounted(device, found.filesystem.type, locks)
             return replace(found, never_mounted=unused)
@@ -107,17 +117,17 @@ def uses_of(device: BlockDevice, table: MountTable, opened: OpenDevices) -> list
     uses = [f"mounted at {mount.target}" for mount in table.of(*numbers_above(device))]
     uses += [f"held by {holder}" for holder in holders(device)]
     if uses or opens_exclusively(device):
-        return uses or opened.uses(device.number, readers_too=False)
+        return uses or opened.uses(numbers_above(device), readers_too=False)
     if device.number in _swap_numbers():
         return ["active swap"]
     unseen = "claimed by the kernel, perhaps for a mount in another namespace"
-    return opened.uses(device.number, readers_too=True) or [unseen]
+    return opened.uses(numbers_above(device), readers_too=True) or [unseen]
 
 
-def _blank_fills(unsigned_data: str, encrypted: bool) -> frozenset[Fill]:
+def _blank_fills(unsigned_data: str, noisy: bool) -> frozenset[Fill]:
     if unsigned_data == "format":
         return frozenset(Fill)
-    return EMPTY | {Fill.NOISE} if encrypted else EMPTY
+    return EMPTY | {Fill.NOISE} if noisy else EMPTY
 
 
 def _without_chance_signatures(found: Findings) -> Findings:

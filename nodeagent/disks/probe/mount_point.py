@@ -12,6 +12,7 @@ from nodeagent.disks.ownership import Places
 from nodeagent.settings.disks import DiskSettings
 
 AS_MKFS_LEAVES_IT = (0, 0, 0o755)
+MOUNT_FLAGS = {"nosuid", "nodev"}
 
 
 def mount_point_state(
@@ -33,6 +34,9 @@ def mount_point_state(
         in_place=True,
         fs_type=mount.fs_type,
         read_only=mount.read_only,
+        needs_restricting=not mount.flags.issuperset(
+            settings.safeguards(mount.fs_type) & MOUNT_FLAGS
+        ),
         needs_permissions=needs_permissions(target, settings),
         needs_by_uuid=bool(folder and not bound),
     )

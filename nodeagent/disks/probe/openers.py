@@ -1,8 +1,11 @@
 """Names what keeps a device or a folder busy."""
 
 import contextlib
+import ctypes
 import os
+import re
 import stat
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -10,41 +13,49 @@ from pathlib import Path
 
 import psutil
 
-from nodeagent.disks.discover.devices import number_at
 from nodeagent.disks.mounts import Mount, MountTable, read_mounts
 
 MOST_NAMED = 5
+
+AT_FDCWD, AT_STATX_DONT_SYNC, STATX_TYPE = -100, 0x4000, 1
+# The mode and the device's major and minor numbers, in a struct statx.
+STATX = struct.Struct("=28xH98xII120x")
+SHARED_MAPPING = re.compile(rb"^0*([0-9a-f]+)-0*([0-9a-f]+) ...s ", re.MULTILINE)
+
+_libc = ctypes.CDLL(None)
 
 
 class OpenDevices:
     """Who has which block device open, exclusively or not. One search serves many questions."""
 
     def __init__(self) -> None:
-        self._descriptors: list[tuple[int, Path]] | None = None
+        self._opened: list[tuple[int, int, Path]] | None = None
         self._loops: list[tuple[int, str]] = []
         self._searching = threading.Lock()
 
-    def uses(self, number: int, *, readers_too: bool) -> list[str]:
-        """Readers come and go, as udev probes, so only some callers count them."""
+    def uses(self, numbers: Collection[int], *, readers_too: bool) -> list[str]:
+        """Describe who has these devices open. Readers come and go, as udev probes."""
         with self._searching:
-            if self._descriptors is None:
-                self._descriptors = list(_descriptors_under_dev())
+            if self._opened is None:
+                self._opened = list(_open_block_devices())
                 self._loops = list(_loops_over_devices())
         pids = (
             pid
-            for pid, descriptor in self._descriptors
-            if number_at(descriptor) == number and (readers_too or _is_writable(descriptor))
+            for number, pid, link in self._opened
+            if number in numbers
+            and _block_number(link) == number
+            and (readers_too or _is_writable(link))
         )
-        uses = [f"behind {loop}" for backing, loop in self._loops if backing == number]
-        return uses + ([f"open in {names}"] if (names := _names(pids)) else [])
+        uses = [f"behind {loop}" for backing, loop in self._loops if backing in numbers]
+        return uses + ([f"open in {names}"] if (names := process_names(pids)) else [])
 
 
 def processes_using_folder(folder: str, table: MountTable) -> str:
     """A list for a message, such as "etcd (pid 412), bash (pid 977)". Empty if there is none."""
     place = table.locate(Path(folder))
-    return _names(
+    return process_names(
         pid
-        for seen, pids in _namespaces()
+        for seen, pids in namespaces()
         for pid in pids
         for path in {path for _, path in _references(pid, "fd", "map_files")}
         if path.is_absolute() and _is_within(seen.locate(path), place)
@@ -61,15 +72,15 @@ def mounts_using_folder(folder: str, table: MountTable) -> str:
 
     if here := next(filter(uses, table.mounts), None):
         return f"the mount at {here.target}"
-    return _names(pids[0] for seen, pids in _namespaces() if any(map(uses, seen.mounts)))
+    return process_names(pids[0] for seen, pids in namespaces() if any(map(uses, seen.mounts)))
 
 
 def processes_with_own_mount(numbers: Collection[int]) -> str:
     """Those in other namespaces that would keep these devices mounted if we unmounted them."""
     own = Path("/proc/self/ns/mnt").readlink()
-    return _names(
+    return process_names(
         pids[0]
-        for seen, pids in _namespaces(but=own)
+        for seen, pids in namespaces(but=own)
         if not all(mount.follows_host for mount in seen.of(*numbers))
     )
 
@@ -78,7 +89,7 @@ def _is_within(inner: tuple[int, Path] | None, outer: tuple[int, Path] | None) -
     return bool(inner and outer and inner[0] == outer[0] and inner[1].is_relative_to(outer[1]))
 
 
-def _namespaces(but: Path | None = None) -> Iterator[tuple[MountTable, list[int]]]:
+def namespaces(but: Path | None = None) -> Iterator[tuple[MountTable, list[int]]]:
     """Each mount namespace's table, and the processes in it."""
     members = defaultdict(list)
     for pid in _other_pids():
@@ -94,7 +105,7 @@ def _other_pids() -> list[int]:
     return [pid for pid in psutil.pids() if pid != os.getpid()]
 
 
-def _names(pids: Iterable[int]) -> str:
+def process_names(pids: Iterable[int]) -> str:
     names = []
     for pid in dict.fromkeys(pids):
         with contextlib.suppress(psutil.Error):
@@ -117,11 +128,28 @@ def _references(pid: int, *folders: str) -> Iterator[tuple[Path, Path]]:
             yield link, link.readlink()
 
 
-def _descriptors_under_dev() -> Iterator[tuple[int, Path]]:
+def _open_block_devices() -> Iterator[tuple[int, int, Path]]:
+    """Yield the device number, pid and link in /proc of each open or mapped block device.
+
+    A device node may be anywhere, as the kubelet makes its own.
+    """
     for pid in _other_pids():
-        for link, path in _references(pid, "fd"):
-            if str(path).startswith("/dev/") and number_at(link) is not None:
-                yield pid, link
+        with contextlib.suppress(OSError):
+            process = Path(f"/proc/{pid}")
+            spans = SHARED_MAPPING.findall((process / "maps").read_bytes())
+            mapped = (process / "map_files" / b"-".join(span).decode() for span in spans)
+            for link in (*(process / "fd").iterdir(), *mapped):
+                if number := _block_number(link):
+                    yield number, pid, link
+
+
+def _block_number(path: Path | str) -> int | None:
+    """The number of the block device at a path. Unlike stat, this waits for no dead NFS server."""
+    found = ctypes.create_string_buffer(STATX.size)
+    if _libc.statx(AT_FDCWD, os.fsencode(path), AT_STATX_DONT_SYNC, STATX_TYPE, found):
+        return None
+    mode, major, minor = STATX.unpack(found)
+    return os.makedev(major, minor) if stat.S_ISBLK(mode) else None
 
 
 def _is_writable(descriptor: Path) -> bool:
@@ -135,5 +163,5 @@ def _loops_over_devices() -> Iterator[tuple[int, str]]:
     for loop in Path("/sys/block").glob("loop*"):
         with contextlib.suppress(OSError):
             backing = os.fsdecode((loop / "loop/backing_file").read_bytes()).strip()
-            if backing.startswith("/dev/") and (number := number_at(backing)):
+            if number := _block_number(backing):
                 yield number, f"/dev/{loop.name}"

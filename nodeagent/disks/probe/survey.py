@@ -1,15 +1,17 @@
 """Locks and probes all that the plan for one volume depends on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from nodeagent.disks.discover.devices import assemblies_of
+from msgspec.structs import replace
+
+from nodeagent.disks.discover.devices import assemblies_of, encryption_of, opened_on
 from nodeagent.disks.facts import (
     BlockDevice,
+    DiskRecord,
     Findings,
     MountPointState,
-    Record,
     Signature,
     Ssd,
     Survey,
@@ -26,7 +28,7 @@ from nodeagent.disks.report import DISK_ERRORS, reason_for
 
 @dataclass(frozen=True)
 class Surveyor:
-    records: Mapping[str, Record]
+    records: Mapping[str, DiskRecord]
     places: Places
     table: MountTable
     """As it was when the run began."""
@@ -41,23 +43,14 @@ class Surveyor:
         except DISK_ERRORS as error:
             return Survey(volume, failure=reason_for(error))
 
-    def examine_array(
-        self, volume: Volume, array: BlockDevice, record: Record, locks: DeviceLocks
-    ) -> Findings:
-        """It may have started, and been opened, since the run last looked for open devices."""
-        afresh = replace(self, opened=OpenDevices())
-        return afresh._examine(volume, array, record, read_mounts(), locks)
+    def examine_layer(self, layer: BlockDevice, record: DiskRecord, locks: DeviceLocks) -> Findings:
+        """Probe an array or an encrypted volume, which may have been opened since the run began."""
+        locks.lock(layer)
+        return examine(layer, record, read_mounts(), OpenDevices(), locks, noisy=False)
 
-    def _examine(
-        self,
-        volume: Volume,
-        device: BlockDevice,
-        record: Record,
-        table: MountTable,
-        locks: DeviceLocks,
-    ) -> Findings:
-        encrypted = all(ssd.unwritten_is_noise for ssd in volume.ssds)
-        return examine(device, record, table, self.opened, locks, encrypted=encrypted)
+    def _examine(self, ssd: Ssd, table: MountTable, locks: DeviceLocks) -> Findings:
+        record, noisy = self.records[ssd.identity], ssd.unwritten_is_noise
+        return examine(ssd.block, record, table, self.opened, locks, noisy=noisy)
 
     def _raw(self, volume: Volume, locks: DeviceLocks, thorough: bool) -> Survey:
         (ssd,) = volume.ssds
@@ -69,21 +62,27 @@ class Surveyor:
         if record.raw_uuid and point.in_place and not thorough and not volume.by_uuid_folder:
             return Survey(volume, point, {ssd: Findings(record=record)})
         table = self.table if record.raw_uuid else read_mounts()
-        return Survey(volume, point, {ssd: self._examine(volume, ssd.block, record, table, locks)})
+        return Survey(volume, point, {ssd: self._examine(ssd, table, locks)})
 
     def _mounted(self, volume: Volume, table: MountTable, locks: DeviceLocks) -> Survey | None:
         if not (mount := table.at(volume.target)):
             return None
-        under = [ssd for ssd in volume.ssds if ssd.block.number == mount.number]
+
+        def shows(device: BlockDevice) -> bool:
+            return (opened_on(device) or device).number == mount.number
+
+        under = [ssd for ssd in volume.ssds if shows(ssd.block)]
         assemblies = assemblies_of(ssd.block for ssd in volume.ssds) if volume.layer else []
-        assembly = next((it for it in assemblies if it.device.number == mount.number), None)
+        assembly = next((it for it in assemblies if shows(it.device)), None)
         if assembly:
             under = [ssd for ssd in volume.ssds if ssd.device in assembly.members]
         point = self._point(volume, [mount.number] if under else [], table, locks)
         if not point.in_place:
             return None
-        known = self.records[under[0].identity].marks.content_uuid
-        if known and not assembly and not point.needs_by_uuid:
+        if mapped := opened_on(assembly.device if assembly else under[0].block):
+            point = replace(point, encryption=encryption_of(mapped))
+        known = self.records[under[0].identity].content_uuid
+        if known and not (assembly or mapped or point.needs_by_uuid):
             signatures: tuple[Signature, ...] = (Signature(mount.fs_type, known),)
         else:
             signatures = read_signatures(under[0].block, locks)
@@ -98,10 +97,7 @@ class Surveyor:
         table = read_mounts()
         if mounted := self._mounted(volume, table, locks):
             return mounted
-        disks = {
-            ssd: self._examine(volume, ssd.block, self.records[ssd.identity], table, locks)
-            for ssd in volume.ssds
-        }
+        disks = {ssd: self._examine(ssd, table, locks) for ssd in volume.ssds}
         members: list[Ssd] = [ssd for ssd in disks if volume.layer and disks[ssd].array_uuid]
         return Survey(
             volume,

@@ -14,7 +14,7 @@ from nodeagent.errors import NodeAgentError
 from nodeagent.kubernetes.client import Client
 from nodeagent.kubernetes.errors import ForbiddenError, WriteConflictError
 from nodeagent.log import printable
-from nodeagent.model.condition import Condition
+from nodeagent.model.condition import Condition, Health
 from nodeagent.model.fitness import Standing
 from nodeagent.schedulers.kubernetes import events
 from nodeagent.schedulers.kubernetes.brake import MANAGER, Brake, Count, Stage
@@ -148,4 +148,6 @@ class Cordon:
 
 def _withheld(why: str, remedy: str) -> Condition:
     message = f"pods can still land here, as the Node is not cordoned: {why}"
-    return Condition(SchedulerCode.CORDON_WITHHELD, message, "degraded", "cordon", remedy=remedy)
+    return Condition(
+        SchedulerCode.CORDON_WITHHELD, message, Health.DEGRADED, "cordon", remedy=remedy
+    )
