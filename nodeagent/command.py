@@ -153,9 +153,6 @@ class BoundedResult(NamedTuple):
     bytes_printed: int
 
 
-Outcome = BoundedResult
-
-
 def run_bounded(program: os.PathLike[str], *, timeout: float, most_bytes: int) -> BoundedResult:
     """Run someone else's program, which may flood its output or leave children behind."""
     log.debug("running", command=program)

@@ -12,6 +12,7 @@ from nodeagent.model.condition import Condition, Health
 
 FILE = state.RUNTIME_DIR / "accelerator-faults.json"
 FORMAT_VERSION = 1
+MOST_MILD_FAULTS = 48
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -77,6 +78,10 @@ class Memory(Struct, frozen=True):
                 node_faults.setdefault(each.key, each)
             else:
                 faults[each.key] = _repeated(faults[each.key], each) if each.key in faults else each
+        # A flood of different mild ones must neither slow the next fatal one, nor push one out.
+        mild = [key for key, it in faults.items() if it.condition.health != Health.UNHEALTHY]
+        for key in mild[:-MOST_MILD_FAULTS]:
+            del faults[key]
         return replace(self, faults=(*faults.values(),), node_faults=(*node_faults.values(),))
 
     def marking(self, new: Iterable[tuple[str, Mark]]) -> "Memory":

@@ -10,7 +10,7 @@ from nodeagent.accelerators.checks import pcie_errors
 from nodeagent.accelerators.memory import Fault, NodeFault
 from nodeagent.accelerators.vendor import Report, Rescan
 from nodeagent.accelerators.vendors import VENDORS
-from nodeagent.hardware.kernel_log import Record
+from nodeagent.hardware.kernel_log import KernelMessage
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 PATTERNS = {vendor: vendor.kernel_messages for vendor in VENDORS if vendor.kernel_messages}
@@ -23,7 +23,7 @@ class Reader:
         self._settings = settings
         self._recent = defaultdict[str, deque[str]](lambda: deque(maxlen=LINES_OF_ONE_REPORT))
 
-    def read(self, records: Iterable[Record]) -> Iterator[tuple[int, Report]]:
+    def read(self, records: Iterable[KernelMessage]) -> Iterator[tuple[int, Report]]:
         """What the records that hold `KERNEL_MESSAGES` report, each with its sequence number."""
         for sequence, time, message in records:
             if report := self._report(message):

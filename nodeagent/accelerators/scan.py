@@ -98,7 +98,9 @@ def _with_pcie_checks(found: Sequence[Found], context: Context) -> list[Found]:
         return each._replace(
             checks={
                 **each.checks,
-                "pcie_width": pcie_width.check(widths[at], alike, context.marks(at)),
+                "pcie_width": pcie_width.check(
+                    widths[at], alike, context.marks(at), idle=pcie.is_idle(context.source, at)
+                ),
                 "pcie_errors": pcie_errors.check(context.source, at, context.marks(at)),
             }
         )

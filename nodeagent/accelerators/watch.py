@@ -79,6 +79,14 @@ class FaultWatch:
         self._last_rescan.clear()
         return self
 
+    def configure(self, settings: Settings) -> None:
+        """Go by other settings from now on. Call it from the thread that calls `read`."""
+        if settings.accelerators != self._settings.accelerators:
+            self._listener.stop()
+            self._listener = EventListener(self._poller, settings.accelerators)
+            self._reader = Reader(settings.accelerators)
+        self._settings = settings
+
     def __exit__(self, *_: object) -> None:
         self._listener.stop()
         if self._kernel:

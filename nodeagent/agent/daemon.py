@@ -4,8 +4,8 @@ Whatever can be slow runs in a worker, which posts its result to the event loop.
 changes the node's state, so there are no locks.
 """
 
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import structlog
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from nodeagent.agent.describe import describe
 from nodeagent.agent.event_loop import EventLoop
 from nodeagent.agent.node_state import NodeState
 from nodeagent.agent.notify import Notifier
+from nodeagent.agent.observe import first_look
 from nodeagent.agent.observers import Observer, Update
 from nodeagent.agent.publishers import Publishers
 from nodeagent.agent.time_to_ready import seconds_to_ready
@@ -24,8 +25,8 @@ from nodeagent.health import history
 from nodeagent.health.evaluate import Observations
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.errors import ConflictError
+from nodeagent.registry.heartbeat import Heartbeat
 from nodeagent.registry.identity import node_name
-from nodeagent.registry.protocol import Heartbeat
 from nodeagent.settings import Settings
 
 log = structlog.get_logger()
@@ -40,12 +41,12 @@ class Daemon:
     def __init__(
         self,
         settings: Settings,
-        observers: Sequence[Observer],
-        heartbeat: Heartbeat,
+        observers: list[Observer],
+        heartbeat: Heartbeat[Any],
         notifier: Notifier,
     ) -> None:
         self.loop = EventLoop()
-        self._settings = settings
+        self.settings = settings
         self._node = node_name(settings)
         self._heartbeat = heartbeat
         self._notifier = notifier
@@ -59,14 +60,17 @@ class Daemon:
             timeout=settings.registry.ttl + REQUESTS_PER_BEAT * settings.registry.timeout,
         )
         self._vital = (*self._watchers.values(), self.beater)
-        self.workers = (*self._vital, *self._publishers.workers)
+        self._observers = observers
 
         # The observers are listening already, so no change falls between that and the first look.
-        observed = Observations()
+        observed = first_look(observers)
         for observer in observers:
-            observed = observer.look(observed)(observed)
             self._watchers[observer.name].period = observer.period
         self.state = NodeState(describe(observed, settings, history.recall(self._node)))
+
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        return *self._vital, *self._publishers.workers
 
     def start(self) -> None:
         history.remember(self._node, self.state.description.advertisement.conditions)
@@ -82,7 +86,19 @@ class Daemon:
         self.loop.wait(min(seconds, self._notifier.ping_interval))
         self._check_for_hangs()
 
-    def rescan(self) -> None:
+    def configure(self, settings: Settings) -> None:
+        """Go by these settings, and look at the machine again. The heartbeat goes on meanwhile."""
+        self.settings = self._heartbeat.settings = settings
+        for observer in self._observers:
+            observer.configure(settings)
+            self._watchers[observer.name].timeout = observer.timeout
+        self._publishers.stop(handing_over=True)
+        self._publishers = Publishers(settings)
+        for worker in self._publishers.workers:
+            worker.start()
+        self._publishers.start()
+        self._describe(self.state.description.observed)
+        self._publishers.update(self.state)
         for worker in self._watchers.values():
             worker.trigger()
 
@@ -147,10 +163,12 @@ class Daemon:
         self._observe(replace(observed, failures={**observed.failures, part: why}))
 
     def _observe(self, observed: Observations) -> None:
+        if observed != self.state.description.observed:
+            self._describe(observed)
+
+    def _describe(self, observed: Observations) -> None:
         known = self.state.description
-        if observed == known.observed:
-            return
-        description = describe(observed, self._settings, known.advertisement.conditions)
+        description = describe(observed, self.settings, known.advertisement.conditions)
         self._change(replace(self.state, description=description))
         if description.advertisement != known.advertisement:
             self.beater.trigger()

@@ -7,18 +7,13 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from nodeagent.accelerators.offer import Offer, offer
-from nodeagent.accelerators.scan import scan_accelerators
-from nodeagent.disks.status import storage_status
 from nodeagent.health import history
-from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.health.evaluate import Observations, evaluate
 from nodeagent.jobs.devices import with_xla_devices
-from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition, Health
 from nodeagent.model.device import Device
 from nodeagent.model.fitness import Fitness
 from nodeagent.model.node import Advertisement
-from nodeagent.registry.identity import node_name
 from nodeagent.settings import Settings
 
 CPU = Device("CPU", 0)
@@ -35,28 +30,6 @@ class Description(Struct, frozen=True):
     def fitness(self) -> Fitness:
         """By the machine alone. A drain is the registry's to know."""
         return self.advertisement.fitness
-
-
-def describe_node(settings: Settings) -> Description:
-    """From a fresh look at the machine, which changes nothing."""
-    storage = storage_status(settings)
-    checked = MachineChecks(settings).look(storage, remember=False)
-    observed = Observations(scan_accelerators(settings), storage, checked=checked)
-    return describe(observed, settings, history.recall(node_name(settings)))
-
-
-def describe_and_remember(
-    settings: Settings,
-    inventory: Inventory,
-    checks: MachineChecks,
-    environ: Mapping[str, str] = os.environ,
-) -> Description:
-    """As the daemon would, so that a later look knows what this one saw."""
-    node, storage = node_name(settings), storage_status(settings)
-    observed = Observations(inventory, storage, checked=checks.look(storage))
-    found = describe(observed, settings, history.recall(node), environ)
-    history.remember(node, found.advertisement.conditions)
-    return found
 
 
 def describe(
@@ -79,5 +52,6 @@ def describe(
         conditions=history.dated(fitness.conditions, earlier, round(time.time(), 3)),
         location=settings.node.location or observed.location,
         withdrawn=tuple(each.pci_address for each in withdrawn),
+        facts=dict(observed.facts),
     )
     return Description(observed, offered, advertisement)

@@ -13,7 +13,7 @@ from nodeagent.agent.daemon import Daemon
 from nodeagent.agent.metrics import NodeCollector
 from nodeagent.errors import NodeAgentError
 from nodeagent.log import printable
-from nodeagent.registry.protocol import Registry
+from nodeagent.registry.base import Registry
 from nodeagent.settings.service import listen_address
 
 log = structlog.get_logger()

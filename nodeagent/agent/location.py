@@ -38,6 +38,9 @@ class LocationObserver:
         self._settings = settings
         self._problem: str | None = None
 
+    def configure(self, settings: Settings) -> None:
+        """The label is read as it was at the start."""
+
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         """Labels come in a Node's first minutes, so looks that grow rarer are enough."""
 

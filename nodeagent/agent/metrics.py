@@ -14,7 +14,7 @@ from nodeagent.disks.status import Storage
 from nodeagent.errors import NodeAgentError
 from nodeagent.model.condition import HEALTH_STATES, NODE_HEALTH_STATES, Condition, worst
 from nodeagent.model.disk import DISK_STATES
-from nodeagent.registry.protocol import Census, Registry
+from nodeagent.registry.base import Census, Registry
 
 Sample = tuple[*tuple[object, ...], float]
 """The value of each label, and then the metric's."""

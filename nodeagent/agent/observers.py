@@ -10,6 +10,9 @@ from nodeagent.accelerators.watch import FaultWatch
 from nodeagent.agent.event_loop import Callback, EventLoop
 from nodeagent.disks.placements import PLACEMENTS_FILE
 from nodeagent.disks.status import storage_status
+from nodeagent.hardware import facts
+from nodeagent.hardware.source import LiveSource
+from nodeagent.health import notices
 from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.health.evaluate import CHECKS, Observations
 from nodeagent.model.condition import Health
@@ -41,6 +44,9 @@ class Observer(Protocol):
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         """Arrange for `trigger` to be called whenever this part may have changed."""
 
+    def configure(self, settings: Settings) -> None:
+        """Go by these settings from the next look on."""
+
     def look(self, known: Observations) -> Update:
         """Runs on the observer's own thread. What it returns runs on the loop's."""
 
@@ -48,11 +54,16 @@ class Observer(Protocol):
 class AcceleratorObserver:
     name = "accelerators"
 
-    def __init__(self, settings: Settings, faults: FaultWatch) -> None:
+    def __init__(self, settings: Settings, faults: FaultWatch, *, once: bool = False) -> None:
+        self._faults = faults
+        self._once = once
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
         self.period: float = settings.service.rescan_interval
         self.timeout: float = settings.accelerators.timeout + SLACK_SECONDS
         self._settings = settings
-        self._faults = faults
+        self._faults.configure(settings)
 
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         loop.on_devices(ACCELERATOR_SUBSYSTEMS, trigger)
@@ -66,10 +77,12 @@ class AcceleratorObserver:
             changed = inventory != known.inventory
             period = min(FIRST_RECHECK_SECONDS if changed else self.period * RECHECK_GROWTH, period)
         self.period = period
+        found = facts.gather(LiveSource(), inventory)
 
         def update(observed: Observations) -> Observations:
-            self._faults.follow(inventory)
-            return replace(observed, inventory=inventory)
+            if not self._once:
+                self._faults.follow(inventory)
+            return replace(observed, inventory=inventory, facts=found)
 
         return update
 
@@ -78,6 +91,9 @@ class StorageObserver:
     name = "storage"
 
     def __init__(self, settings: Settings) -> None:
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
         self.period: float = min(STORAGE_PERIOD_SECONDS, settings.service.rescan_interval)
         self.timeout: float = SLACK_SECONDS
         self._settings = settings
@@ -98,13 +114,18 @@ class ChecksObserver:
     name = CHECKS
 
     def __init__(self, settings: Settings, checks: MachineChecks) -> None:
+        self._checks = checks
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
         self.period: float = min(CHECKS_PERIOD_SECONDS, settings.service.rescan_interval)
         self.timeout: float = CHECKS_TIMEOUT_SECONDS
-        self._checks = checks
+        self._checks.configure(settings)
 
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         """The regular look is frequent enough, and a flood of messages cannot make it more so."""
 
     def look(self, known: Observations) -> Update:
-        checked = self._checks.look(known.storage)
-        return lambda observed: replace(observed, checked=checked)
+        checked = self._checks.look(known.storage, known.inventory)
+        noticed = notices.recall()
+        return lambda observed: replace(observed, checked=checked, notices=noticed)

@@ -9,9 +9,9 @@ from nodeagent import state
 from nodeagent.agent.node_state import NodeState
 from nodeagent.agent.worker import Worker
 from nodeagent.errors import NodeAgentError
+from nodeagent.health import notices
 from nodeagent.model.fitness import Fitness
 from nodeagent.registry.identity import node_name
-from nodeagent.schedulers import notices
 from nodeagent.schedulers.publish import publish
 from nodeagent.schedulers.scheduler import NodeView, Shortfall, may_resume
 from nodeagent.settings import Settings
@@ -94,5 +94,4 @@ class Publishers:
 
 
 def _remember(shortfall: Shortfall | None) -> None:
-    with suppress(NodeAgentError):  # A user other than root cannot write there.
-        notices.remember((shortfall.condition,) if shortfall else ())
+    notices.post("kubernetes", shortfall.condition if shortfall else None)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodeagent import config
-from nodeagent.agent.describe import Description, describe_node
+from nodeagent.agent.describe import Description
+from nodeagent.agent.observe import observe
 from nodeagent.agent.space import Space, measure_space
 from nodeagent.errors import NodeAgentError
 from nodeagent.health import history
@@ -39,7 +40,7 @@ class Status(NamedTuple):
 def node_status(loaded: config.Config) -> Status:
     settings, status = loaded.settings, Status()
     if is_this_machine(loaded):
-        description = describe_node(settings)
+        description = observe(settings)
         status = Status(description, tuple(measure_space(description.observed.storage)))
     try:
         with open_registry(settings) as registry:

@@ -1,19 +1,17 @@
 """The main job, once: mount the local SSDs, find the accelerators, join and advertise."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from nodeagent.accelerators.memory import MemoryFile
-from nodeagent.accelerators.scan import scan_accelerators
-from nodeagent.agent.describe import Description, describe_and_remember
+from nodeagent.agent.describe import Description
 from nodeagent.agent.location import with_location
+from nodeagent.agent.observe import observe
 from nodeagent.disks.report import Report
 from nodeagent.errors import NodeAgentError, UnavailableError
-from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.model.node import Member
+from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
-from nodeagent.registry.protocol import Registry
 from nodeagent.settings import Settings
 
 
@@ -33,12 +31,9 @@ def bring_up(settings: Settings, mount_ssds: Callable[[Settings], Report]) -> Up
     MemoryFile().recall()
     with open_registry(settings) as registry:
         obstacle = _temporary_error(registry, settings)
-        # A GPU driver can take as long to wake as the disks take to format.
-        with ThreadPoolExecutor(max_workers=1) as background:
-            scan = background.submit(scan_accelerators, settings)
-            report = mount_ssds(settings) if settings.disks.enabled else None
+        report = mount_ssds(settings) if settings.disks.enabled else None
         settings = with_location(settings)
-        description = describe_and_remember(settings, scan.result(), MachineChecks(settings))
+        description = observe(settings)
         if obstacle:
             return UpResult(report, description, None, obstacle)
         try:

@@ -41,7 +41,7 @@ class Worker:
         """Why the last run failed, if it did."""
         self.period = period
         self._job = job
-        self._timeout = timeout
+        self.timeout = timeout
         self._settle = settle
         self._settle_seconds = FIRST_SETTLE_SECONDS
         self._retry_seconds = FIRST_RETRY_SECONDS
@@ -73,7 +73,7 @@ class Worker:
     @property
     def hung(self) -> bool:
         began = self._began
-        return began is not None and time.monotonic() - began > self._timeout
+        return began is not None and time.monotonic() - began > self.timeout
 
     def _loop(self) -> None:
         while True:

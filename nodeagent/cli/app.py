@@ -22,6 +22,7 @@ COMMANDS = {
     "status": Command("status", "This node"),
     "check": Command("check", "This node"),
     "doctor": Command("doctor", "This node"),
+    "bundle": Command("bundle", "This node"),
     "config": Command("config", "This node"),
     "scan": Command("scan", "Hardware"),
     "topology": Command("topology", "Hardware"),

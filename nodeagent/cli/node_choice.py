@@ -8,8 +8,8 @@ from nodeagent.cli import output
 from nodeagent.cli.node_names import checked_name, expanded, is_pattern, matching
 from nodeagent.cli.views.listing import some_of
 from nodeagent.errors import NodeAgentError, UsageError
+from nodeagent.registry.base import Registry
 from nodeagent.registry.errors import NotMemberError
-from nodeagent.registry.protocol import Registry
 
 
 def choose_nodes(

@@ -11,7 +11,7 @@ With `Loader`, the command loads them itself, and so can go on when they are bro
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Protocol, get_args
 
@@ -38,8 +38,8 @@ ConfigOption = Annotated[
 
 
 class Loader(Protocol):
-    def __call__(self) -> Config:
-        """Load the settings, or raise SettingsError."""
+    def __call__(self, flags: Mapping[str, object] = ..., /) -> Config:
+        """Load the settings, with these further flags by dotted key, or raise SettingsError."""
 
 
 class Flag:
@@ -119,8 +119,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     def run(config: Path | None, **arguments: object) -> None:
         given = {flag.key: arguments.pop(flag.parameter.name) for flag in flags}
 
-        def loader() -> Config:
-            loaded = load(config, given)
+        def loader(more: Mapping[str, object] | None = None) -> Config:
+            loaded = load(config, {**given, **(more or {})})
             log.configure(loaded.settings.log.level)
             return loaded
 

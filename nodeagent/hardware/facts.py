@@ -48,9 +48,12 @@ def _summary(values: Iterable[str]) -> str:
     return ", ".join(f"{count}{MIXED}{value}" for value, count in counts)
 
 
+def machine_type(source: Source) -> str:
+    return f"{source.text('/sys/class/dmi/id/product_name') or 'unnamed'}, {_cores()} cores"
+
+
 def _of_host(source: Source) -> Iterator[Reading]:
-    product = source.text("/sys/class/dmi/id/product_name") or "unnamed"
-    yield MACHINE, f"{product}, {_cores()} cores"
+    yield MACHINE, machine_type(source)
     yield "kernel", source.text("/proc/sys/kernel/osrelease")
 
 

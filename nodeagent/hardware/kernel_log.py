@@ -15,7 +15,7 @@ RECORD = re.compile(rb"\d+,(\d{1,20}),(\d{1,20})[^;]*;\s*(.*)")
 LONGEST_BACKLOG = 2**20
 
 
-class Record(NamedTuple):
+class KernelMessage(NamedTuple):
     sequence: int
     time: float
     """In seconds since the epoch."""
@@ -27,7 +27,7 @@ class Subscriber(NamedTuple):
 
     pattern: str
     """It is given the records whose message starts so."""
-    take: Callable[[Iterable[Record]], None]
+    take: Callable[[Iterable[KernelMessage]], None]
 
 
 class KernelLog:
@@ -53,20 +53,20 @@ class KernelLog:
         """Rises whenever a flood has pushed out records that were not yet read."""
         return self._lines.overruns
 
-    def backlog(self) -> list[Record]:
+    def backlog(self) -> list[KernelMessage]:
         """All that was logged so far."""
         booted = time.time() - time.monotonic()
         return self._read(LONGEST_BACKLOG, lambda microseconds: booted + microseconds / 1e6)
 
-    def news(self) -> list[Record]:
+    def news(self) -> list[KernelMessage]:
         """The next records. In a flood that is not all, and `fileno` stays readable."""
         now = time.time()
         return self._read(READS_AT_ONCE, lambda _: now)
 
-    def _read(self, reads: int, date: Callable[[int], float]) -> list[Record]:
-        def records(lines: Iterable[bytes]) -> list[Record]:
+    def _read(self, reads: int, date: Callable[[int], float]) -> list[KernelMessage]:
+        def records(lines: Iterable[bytes]) -> list[KernelMessage]:
             return [
-                Record(int(found[1]), date(int(found[2])), found[3].decode(errors="replace"))
+                KernelMessage(int(found[1]), date(int(found[2])), found[3].decode(errors="replace"))
                 for found in filter(None, map(RECORD.match, lines))
             ]
 

@@ -23,8 +23,8 @@ class Machine(Struct, frozen=True):
         return any(ours and theirs and ours != theirs for ours, theirs in pairs)
 
 
-def this_machine() -> Machine:
-    return Machine(_hash_of(MACHINE_ID), _hash_of(FIRMWARE_ID))
+def this_machine(root: str = "") -> Machine:
+    return Machine(*(_hash_of(Path(f"{root}{it}")) for it in (MACHINE_ID, FIRMWARE_ID)))
 
 
 def _hash_of(path: Path) -> str | None:

@@ -39,3 +39,8 @@ def errors(source: Source, address: str, kind: Literal["fatal", "nonfatal"]) -> 
     text = source.text(f"{pci.DEVICES}/{address}/aer_dev_{kind}") or ""
     total = re.search(r"^TOTAL_ERR_\w+ (\d{1,20})$", text, re.MULTILINE | re.ASCII)
     return int(total[1]) if total else None
+
+
+def is_idle(source: Source, address: str) -> bool:
+    """Whether the link has dropped to the first generation's speed, as it does to save power."""
+    return (source.text(f"{pci.DEVICES}/{address}/current_link_speed") or "").startswith("2.5 ")

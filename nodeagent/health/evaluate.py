@@ -1,6 +1,6 @@
 """The one place that compares what the settings want of a node with what was observed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from nodeagent.accelerators.units import units_of
 from nodeagent.disks.status import Storage
 from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition, Health
-from nodeagent.model.fitness import Fitness
+from nodeagent.model.fitness import CHECK_PENDING, Fitness
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 # True of an accelerator by someone's choice, and so no problem of its node.
@@ -20,6 +20,9 @@ MOST_CAUSES_NAMED = 3
 UNANSWERED = {"nvml_failed", "nvml_timeout"}
 # The part that gives `checked`. It bears on health alone, so that a new check stops no `wait`.
 CHECKS = "checks"
+UNREADABLE_RESULTS = "checks_unknown", "results"
+MOST_CONDITIONS = 64
+LONGEST_MESSAGE = 1000
 
 
 class Observations(Struct, frozen=True):
@@ -30,6 +33,9 @@ class Observations(Struct, frozen=True):
     location: str | None = None
     checked: tuple[Condition, ...] = ()
     """What the checks of ports, SSDs and memory found, and the operator's own."""
+    notices: tuple[Condition, ...] = ()
+    """What the daemon could not do, such as cordon the node or load new settings."""
+    facts: Mapping[str, str] = {}
 
 
 def evaluate(observed: Observations, offered: Offer, wanted: AcceleratorSettings) -> Fitness:
@@ -43,10 +49,33 @@ def evaluate(observed: Observations, offered: Offer, wanted: AcceleratorSettings
         *(each for each in unobserved if each.subject != CHECKS),
     ]
     conditions = [*_of_accelerators(observed.inventory, wanted), *lacking, *observed.checked]
-    conditions += (each for each in unobserved if each.subject == CHECKS)
-    conditions.sort(key=lambda each: each.health != Health.UNHEALTHY)
-    reasons = (Condition(each.code, each.message) for each in lacking)
-    return Fitness(tuple(conditions), tuple(reasons))
+    conditions += (*observed.notices, *(each for each in unobserved if each.subject == CHECKS))
+    # Results that cannot be read may be those of a check that has failed.
+    lacking += (
+        it
+        for it in observed.checked
+        if it.code == CHECK_PENDING or (it.code, it.subject) == UNREADABLE_RESULTS
+    )
+    reasons = (Condition(each.code, each.message) for each in _bounded(lacking))
+    return Fitness(_bounded(conditions), tuple(reasons))
+
+
+def _bounded(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    """The worst first, and few and short enough for any record."""
+    distinct = Fitness(tuple({(it.code, it.subject, it.message): it for it in conditions}.values()))
+    ordered = list(
+        dict.fromkeys((*distinct.fatal, *distinct.faults, *distinct.pending, *distinct.conditions))
+    )
+    if len(ordered) > MOST_CONDITIONS:
+        more = len(ordered) - MOST_CONDITIONS + 1
+        message, remedy = (
+            f"there are {more} more, none worse than these",
+            "`nodeagent scan` has those of the accelerators.",
+        )
+        ordered[-more:] = [
+            Condition("more_conditions", message, Health.DEGRADED, "node", remedy=remedy)
+        ]
+    return tuple(replace(it, message=it.message[:LONGEST_MESSAGE]) for it in ordered)
 
 
 def _judged(found: Condition, subject: str, *, matters: bool = True) -> Condition:

@@ -1,6 +1,7 @@
 """The steps of `env` and `exec`: wait for the peers, read the cluster, and become the job."""
 
 import os
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
@@ -13,9 +14,9 @@ from nodeagent.jobs.ports import bound
 from nodeagent.jobs.task_view import TaskView, read_view, task_view
 from nodeagent.model.address import Address
 from nodeagent.model.node import Member, Membership
+from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
-from nodeagent.registry.identity import node_name
-from nodeagent.registry.protocol import Registry
+from nodeagent.registry.identity import is_another_machine, node_name
 from nodeagent.settings import Settings
 
 Wait = Callable[[Registry, Mapping[str, int], float, str], Membership]
@@ -33,8 +34,19 @@ def prepare(
             view = task_view(registry, wait(registry, wanted, timeout, node), node)
     else:
         view = read_view(settings)
+    if not config.from_flag("node.name"):
+        _check_name_is_ours(view.me)
     launch = job_environment(framework, view, config, os.environ)
     return view, launch._replace(warnings=(*launch.warnings, *view.surplus(wanted)))
+
+
+def _check_name_is_ours(me: Member) -> None:
+    """A pod that is given its node's name has an address of its own, and so is not checked."""
+    if me.node == socket.gethostname().lower() and is_another_machine(me.origin):
+        raise NodeAgentError(
+            f"the name {me.node} now belongs to another machine, at {me.origin}",
+            hint="Give each machine its own host name or node.name, then run `nodeagent up`.",
+        )
 
 
 def become(argv: Sequence[str], me: Member, launch: Launch, settings: Settings) -> NoReturn:

@@ -9,9 +9,9 @@ from nodeagent.errors import NodeAgentError, UnavailableError, UsageError
 from nodeagent.jobs.devices import accelerators
 from nodeagent.model.address import MAX_PORT, Address
 from nodeagent.model.node import Advertisement, Member, Membership
+from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.identity import foreign_hosts, is_loopback, node_name
-from nodeagent.registry.protocol import Registry
 from nodeagent.settings import Settings
 
 # A message about a thousand tasks names this many of them.

@@ -53,6 +53,15 @@ class User(msgspec.Struct, frozen=True, rename="kebab"):
     password: str | None = None
     plugin: Plugin | None = msgspec.field(default=None, name="exec")
     auth_provider: dict[str, Any] | None = None
+    as_user: str | None = msgspec.field(default=None, name="as")
+    as_uid: str | None = None
+    as_groups: tuple[str, ...] | None = None
+    as_user_extra: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        # Dropping these would act with more rights than the file grants.
+        if self.as_user or self.as_uid or self.as_groups or self.as_user_extra:
+            raise ValueError("it impersonates another with `as`, which nodeagent does not do")
 
     def relative_to(self, folder: Path) -> Self:
         plugin = self.plugin

@@ -1,6 +1,7 @@
 """Connections to one API server, with one client certificate."""
 
 import contextlib
+import ipaddress
 import os
 import socket
 import ssl
@@ -48,7 +49,7 @@ class Transport:
             options["ssl_context"] = _tls_context(cluster, certificate)
             options["server_hostname"] = cluster.tls_server_name
         proxy = cluster.proxy_url
-        if not proxy and not urllib.request.proxy_bypass(url.host):
+        if not proxy and not _bypasses_proxy(url.host):
             proxy = urllib.request.getproxies().get(url.scheme)
         self._pool = _through(proxy, options) if proxy else urllib3.PoolManager(**options)
 
@@ -82,6 +83,15 @@ def chunks(response: BaseHTTPResponse, until: float) -> Iterator[bytes]:
             return
         yield chunk
     raise TimeoutError
+
+
+def _bypasses_proxy(host: str) -> bool:
+    """As in kubectl, an entry of NO_PROXY may also be a range of addresses."""
+    for entry in (os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")).split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host.strip("[]")) in ipaddress.ip_network(entry.strip(), False):
+                return True
+    return bool(urllib.request.proxy_bypass(host))
 
 
 def _through(proxy: str, options: Mapping[str, Any]) -> urllib3.ProxyManager:

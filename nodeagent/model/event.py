@@ -23,6 +23,7 @@ class Kind(StrEnum):
     EVICTED = "evicted"
     LEFT = "left"
     RESTORED = "restored"
+    MOVED = "moved"
 
 
 class Event(Struct, frozen=True, omit_defaults=True):

@@ -114,14 +114,13 @@ class Fitness(Struct, frozen=True):
         return next(iter((*self.fatal, *self.faults, *reasons, *self.conditions)), None)
 
     @property
-    def summary(self) -> str:
-        """One line that says what is wrong, where, and what to do."""
+    def explanation(self) -> str:
+        """One line that says what is wrong, where, and what to do. Empty if nothing is."""
         if not (cause := self.cause):
-            return self.standing
+            return ""
         others = sum(each != cause for each in self.conditions)
-        more = f" (and {others} more)" if others else ""
-        what = f"{self.standing}: {cause}{more}"
-        return f"{what}. {cause.remedy}" if cause.remedy else what
+        what = f"{cause} (and {others} more)" if others else str(cause)
+        return f"{what.rstrip('.')}. {cause.remedy}" if cause.remedy else what
 
 
 def _is_fatal(fault: Condition) -> bool:

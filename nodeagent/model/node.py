@@ -43,6 +43,8 @@ class _Node(Struct, frozen=True):
     if TYPE_CHECKING:  # As fields, these would come first in Member's public constructor.
 
         @property
+        def node(self) -> str: ...
+        @property
         def advertisement(self) -> Advertisement: ...
         @property
         def drained(self) -> str | None: ...
@@ -74,6 +76,17 @@ class _Node(Struct, frozen=True):
         return self.fitness.fit
 
 
+class Origin(Struct, frozen=True):
+    """The machine that registered a name."""
+
+    host: str
+    machine_id: str | None = None
+    """A hash of it."""
+
+    def __str__(self) -> str:
+        return self.host
+
+
 class Member(_Node, frozen=True):
     """A node that holds a task."""
 
@@ -95,6 +108,7 @@ class Member(_Node, frozen=True):
     """Its agent's, if the record says."""
     drained_since: float | None = None
     """None if the drain is older than its task."""
+    origin: Origin | None = None
 
 
 class Spare(_Node, frozen=True):

@@ -8,10 +8,8 @@ from nodeagent.registry.errors import ConflictError
 from nodeagent.registry.identity import foreign_hosts, is_loopback
 
 
-def free_port(taken: Collection[int], preferred: int | None, attempt: int) -> int:
+def free_port(taken: Collection[int], attempt: int) -> int:
     """The lowest or, after lost races, one of the lowest."""
-    if preferred and preferred not in taken:
-        return preferred
     choices = min(4**attempt, 1024)
     ports = range(DEFAULT_PORT, min(DEFAULT_PORT + len(taken) + choices, MAX_PORT + 1))
     return random.choice([port for port in ports if port not in taken][:choices])

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable
 
 import structlog
-from msgspec.structs import replace
 
 from nodeagent.model.address import Address
 from nodeagent.model.node import Advertisement, Spare
 from nodeagent.registry.errors import CloneError
-from nodeagent.registry.identity import node_name, own_host
+from nodeagent.registry.identity import node_name, own_host, own_origin
 from nodeagent.registry.presence import Presence
 from nodeagent.registry.records import Record
 from nodeagent.settings import Settings
@@ -70,6 +69,7 @@ class Candidate:
             drained=previous.drained if previous else drained,
             drained_since=previous.drained_since if previous else None,
             version=__version__,
+            origin=own_origin(self.presence.host),
         )
 
     def is_beside(self, holder: Presence, keeps_renewing: Callable[[], bool]) -> bool:
@@ -89,10 +89,3 @@ class Candidate:
                 "Machines cloned from one image often share a host name.",
             )
         return alive
-
-
-def continued(spare: Spare, before: Spare | None) -> Spare:
-    """With the times of the record that it follows."""
-    if before is None:
-        return replace(spare, since=time.time())
-    return replace(spare, since=before.since, drained_since=before.drained_since)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nodeagent.registry.base import Registry
 from nodeagent.registry.kv.registry import KvRegistry
 from nodeagent.registry.kv.sqlite import SqliteStore
-from nodeagent.registry.protocol import Registry
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import NodeSettings, RegistryUrl
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from nodeagent.errors import NodeAgentError, SettingsError, UnavailableError
 from nodeagent.model.node import BadRecord, Member, Removed, Spare
+from nodeagent.registry.base import Registry
 from nodeagent.registry.errors import BadRecordError
-from nodeagent.registry.protocol import Registry
 
 T = TypeVar("T")
 Evicted = Member | Spare | BadRecord

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -45,21 +45,6 @@ def changes(before: Member | Spare | None, now: Member | Spare) -> Iterator[Even
             yield event(now.node, Kind.FAULT, f"{fault.health}: {_words(fault)}", fault.subject)
 
 
-def drain_event(node: str, reason: str | None, by: str) -> Event:
-    if reason is None:
-        return event(node, Kind.UNDRAINED, f"was undrained by {by}")
-    return event(node, Kind.DRAINED, f"was drained by {by}: {reason}")
-
-
-def takeover_event(record: Record, replaced: str) -> Event:
-    message = f"took task {record.task} of job {record.job} from {replaced}"
-    return event(record.node, Kind.TAKEOVER, message)
-
-
-def stop_event(node: str) -> Event:
-    return event(node, Kind.DOWN, "its agent was stopped")
-
-
 def restore_event(node: str) -> Event:
     return event(node, Kind.RESTORED, "put back what the registry had lost of it")
 
@@ -82,6 +67,10 @@ def unrecorded_down(
         return []
     when = since()
     return [Event(max(when, began), node, Kind.DOWN.value, "its heartbeat lapsed")] if when else []
+
+
+def ends_with(events: Sequence[Event], kind: Kind) -> bool:
+    return bool(events) and events[-1].kind == kind
 
 
 def was_spare(events: Iterable[Event]) -> bool:

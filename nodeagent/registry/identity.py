@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 
 from nodeagent.errors import SettingsError
+from nodeagent.hardware.machine import this_machine
 from nodeagent.model.address import Address
+from nodeagent.model.node import Origin
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import RegistryUrl, simple_name
 
@@ -65,6 +67,18 @@ def foreign_hosts(hosts: list[str]) -> list[str]:
     own = {found.address for group in psutil.net_if_addrs().values() for found in group}
     own.add(socket.gethostname().lower())
     return [host for host in hosts if host not in own and not is_loopback(host)]
+
+
+def own_origin(host: str) -> Origin:
+    return Origin(host, this_machine().machine_id)
+
+
+def is_another_machine(origin: Origin | None) -> bool:
+    """Clones share a machine id and containers have their own, so the address counts first."""
+    if origin and is_loopback(origin.host):
+        ours = this_machine().machine_id
+        return bool(ours and origin.machine_id and ours != origin.machine_id)
+    return bool(origin and foreign_hosts([origin.host]))
 
 
 def _is_routable(host: str) -> bool:

@@ -33,14 +33,12 @@ def assemble(
             bad.append(BadRecord(key_of(node.node), problem))
         else:
             members[node.job, node.task] = node
-    # Release 0.1 leaves the spare's key in place when its `up` makes that node a member.
-    names = {member.node for member in members.values()} if spares else set()
     return Membership(
         cluster,
         generation,
         tuple(sorted(members.values(), key=attrgetter("job", "task"))),
         tuple(bad),
-        tuple(spare for spare in spares if spare.node not in names),
+        tuple(spares),
     )
 
 

@@ -16,7 +16,7 @@ from nodeagent.model.condition import Condition
 from nodeagent.model.device import Device
 from nodeagent.model.event import Event
 from nodeagent.model.limits import Index, Timestamp
-from nodeagent.model.node import Advertisement, BadRecord, Member, Spare
+from nodeagent.model.node import Advertisement, BadRecord, Member, Origin, Spare
 from nodeagent.registry.errors import BadRecordError
 from nodeagent.settings.cluster import job_name, simple_name
 
@@ -61,6 +61,7 @@ class Record(Struct, frozen=True, kw_only=True):
     drained: str | None = None
     version: str | None = None
     drained_since: Timestamp | None = None
+    origin: Origin | None = None
 
     def member(self, *, present: bool) -> Member:
         up = present or self.ttl is None
@@ -77,6 +78,7 @@ class Record(Struct, frozen=True, kw_only=True):
             job_size=self.job_size,
             version=self.version,
             drained_since=self.drained_since,
+            origin=self.origin,
         )
 
 
@@ -90,7 +92,7 @@ class History(Struct, frozen=True):
 
     events: tuple[Event, ...] = ()
     drained: str | None = None
-    """A record repeats it, and overrules it: release 0.1 drains by changing the record alone."""
+    """A member's record repeats it, so that listing the members reads no history."""
     format_version: int = FORMAT_VERSION
 
 
@@ -120,11 +122,12 @@ class _Header(Struct):
     task: Index | None = None
 
 
-_Drainable = TypeVar("_Drainable", bound=Record | Spare)
-
-
-def with_drain(stored: _Drainable, reason: str | None, now: float) -> _Drainable:
+def with_drain(
+    stored: Record | Spare | BadRecord | None, reason: str | None, now: float
+) -> Record | Spare | BadRecord | None:
     """With no reason, undrained. A drain that only gets another reason keeps its start."""
+    if not isinstance(stored, Record | Spare):
+        return stored
     since = now if stored.drained is None else stored.drained_since
     return replace(stored, drained=reason, drained_since=None if reason is None else since)
 

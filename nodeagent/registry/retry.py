@@ -4,9 +4,14 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
 
 from nodeagent.errors import UnavailableError
+from nodeagent.registry.errors import LeaseLostError
+
+T = TypeVar("T")
 
 MAX_RACES = 25
 FIRST_PAUSE = 0.02
@@ -30,6 +35,16 @@ def races() -> Iterator[int]:
     These are counted, not timed: on a slow registry, one lost reply could use up all the time.
     """
     return itertools.islice(attempts(math.inf), MAX_RACES)
+
+
+def racing(cluster: str, step: Callable[[int], T | None]) -> T:
+    """Repeat a step until it gives a result, with no other writer getting in ahead of it."""
+    for attempt in races():
+        # On a crowded machine a lease can lapse before the write that needs it.
+        with suppress(LeaseLostError):
+            if (result := step(attempt)) is not None:
+                return result
+    raise contended(cluster)
 
 
 def contended(cluster: str) -> UnavailableError:

@@ -11,7 +11,7 @@ import structlog
 
 from nodeagent.errors import UnavailableError, UsageError
 from nodeagent.model.node import BadRecord, Member, Membership
-from nodeagent.registry.protocol import Registry
+from nodeagent.registry.base import Registry
 from nodeagent.registry.retry import attempts
 from nodeagent.settings.cluster import job_name
 
@@ -146,7 +146,7 @@ def progress_of(membership: Membership, wanted: Mapping[str, int]) -> Progress:
 
 
 def why_not_ready(member: Member) -> str:
-    reasons = [] if member.state == "up" else ["down"]
+    reasons = ["down"] if member.fitness.down else []
     if member.drained is not None:
         reasons.append(f"drained: {member.drained}")
     return ", ".join(reasons + [reason.message for reason in member.advertisement.reasons])

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from nodeagent.errors import NodeAgentError
-from nodeagent.health.evaluate import UNANSWERED
 from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition
 from nodeagent.model.fitness import Fitness
@@ -45,7 +44,7 @@ class NodeView(NamedTuple):
 
 def may_resume(fitness: Fitness) -> bool:
     """Whether a drain or cordon of ours may be lifted. A failing GPU often hangs its driver."""
-    return fitness.fit and not any(each.code in UNANSWERED for each in fitness.conditions)
+    return fitness.fit and not fitness.doubts
 
 
 class Shortfall(NamedTuple):

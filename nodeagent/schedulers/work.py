@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodeagent.errors import NodeAgentError, UnavailableError
 from nodeagent.jobs.run.report import ranks_held
-from nodeagent.registry.protocol import Registry
+from nodeagent.registry.base import Registry
 from nodeagent.schedulers import scontrol
 
 FIRST_PAUSE_SECONDS = 0.2

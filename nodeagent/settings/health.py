@@ -10,6 +10,7 @@ from nodeagent.model.condition import Condition, Health
 from nodeagent.settings.section import Clean, Seconds, Section
 
 CheckName = Literal[
+    "accelerator_count",
     "amd_ras",
     "checks.d",
     "disk_errors",
@@ -60,15 +61,26 @@ CheckNames = Annotated[tuple[str, ...], Meta(max_length=1024), Clean(_check_name
 
 
 class HealthSettings(Section, frozen=True):
+    """Which checks run, and what they expect."""
+
     off: CheckNames = ()
+    """Checks not to run, such as "rdma_rate", or "checks.d/NAME" for one of your own."""
     report_only: CheckNames = ()
+    """Checks that only degrade a node, whatever they find."""
     expect_ports: Annotated[int, Meta(ge=0, le=1024)] = 0
+    """How many RDMA ports must be up."""
     expect_gbps: Annotated[float, Meta(ge=0, le=100_000)] = 0
+    """The least rate of each of those."""
     min_free_percent: Annotated[float, Meta(ge=0, le=90)] = 5
+    """With less space or fewer inodes than this, scratch degrades the node."""
     check_timeout: Seconds = 60
+    """The deadline of each program in checks.d."""
     boot_checks: Annotated[tuple[str, ...], Clean(_file_names)] = ()
+    """Programs in checks.d that must pass once in each boot before the node is ready."""
     boot_check_timeout: Seconds = 900
+    """Their deadline."""
     result_seconds: Seconds = 1800
+    """After so long, a check's warning is reported as out of date. A failure stays."""
 
     def __post_init__(self) -> None:
         if both := sorted({*self.off} & {*self.report_only}):
@@ -78,6 +90,10 @@ class HealthSettings(Section, frozen=True):
 
     def runs(self, check: str) -> bool:
         return not _is_among(check, self.off)
+
+    def bars(self, check: str) -> bool:
+        """Whether this check can keep work off the node."""
+        return self.runs(check) and not _is_among(check, self.report_only)
 
     def apply(self, check: str, conditions: Iterable[Condition]) -> list[Condition]:
         """What is left of a check's conditions. If it is off, a generator is never run."""

@@ -1,6 +1,7 @@
 # For publishing from a host, without the Helm chart. Patching nodes/status reaches labels,
 # annotations, capacity and conditions, but not taints or anything else in a Node's spec.
-# publish.startup_taint also needs `patch` on nodes, and publish.cordon needs `patch` and `list`.
+# A drain's cordon and publish.startup_taint also need `patch` on nodes, and publish.cordon needs
+# `list` too. RBAC cannot confine this account to one Node, as the kubelet's and the chart's are.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

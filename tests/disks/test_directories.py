@@ -191,7 +191,7 @@ def test_a_root_job_that_is_given_scratch_can_neither_read_nor_erase_a_directory
         ("ln -s /run/victim .nodeagent", NOBODY),
         ("mkdir -m 700 .nodeagent; chattr +i .nodeagent", 0),
         (
-            "mkdir -m 700 .nodeagent; cd .nodeagent; n=%2Fvar%2Flib%2Fmy%20app; mkdir $n; >copied-$n",
+            "mkdir -m 700 .nodeagent; cd $_; n=%2Fvar%2Flib%2Fmy%20app; mkdir $n;>copied-$n",
             0,
         ),
     ],

@@ -104,7 +104,7 @@ def test_an_array_through_a_power_cut_a_reordering_a_lost_member_and_a_stop(node
     one_member_unwritten = "dd if=/dev/zero of=${!#} bs=4k count=4 conv=fsync"
     cut_power_in(node, "mdadm", one_member_unwritten)
     boot(node)
-    layout = node.shell(f"dumpe2fs -h $(findmnt -no SOURCE {ARRAY}) | tr -s ' '")
+    layout = node.shell(f"dumpe2fs -h $(findmnt -vno SOURCE {ARRAY}) | tr -s ' '")
     block = int(layout.partition("Block size: ")[2].split()[0])
     assert f"RAID stripe width: {3 * 256 * 1024 // block}\n" in layout
     node.shell(f"echo kept >{ARRAY}/file; echo -n ' over' >>/var/lib/app/file")
@@ -167,7 +167,7 @@ def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     # Killed at any step, the next run ends with a new filesystem and not the one that was wiped.
     node.write("/run/kill_at.py", (CHECKOUT / "tests/disks/kill_at.py").read_text())
     for moment in itertools.count(1):
-        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --quick --yes")
+        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --yes")
         killed = node.run(PYTHON, "/run/kill_at.py", f"program:{moment}", "mount-ssds", status=None)
         if killed.returncode == 0:
             break

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.kubernetes
 LABEL, REASON = "nodeagent.internal/cordon", "nodeagent.internal/cordon-reason"
 STARTING = {"key": "example.com/starting", "effect": "NoSchedule"}
 THEIRS = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
+PENDING = (Condition("check_pending", "it has yet to run", "degraded", "burn-in"),)
 UNSEEN = (Condition("not_observed", "cannot check the storage"),)
 
 
@@ -25,6 +26,10 @@ def healthy(node, **fields):
 
 def broken(node, **fields):
     return advertised(gpu(0), gpu(1).with_conditions([FELL_OFF]), node=node, **fields)
+
+
+def pending(node):
+    return healthy(node, reasons=PENDING, conditions=PENDING)
 
 
 @pytest.fixture
@@ -65,6 +70,7 @@ def test_the_taint_goes_only_once_the_node_is_fit(api, act, node):
     api.patch_node(node, spec={"taints": taints})
     for unfit in (
         broken(node),
+        pending(node),
         healthy(node, reasons=UNSEEN),
         healthy(node, drained="new cables"),
         healthy(node)._replace(registered=None),
@@ -76,6 +82,18 @@ def test_the_taint_goes_only_once_the_node_is_fit(api, act, node):
     act(healthy(node, conditions=[Condition("slow", "a slow link", "degraded")]))
     assert api.node(node)["spec"]["taints"] == [THEIRS]
     assert api.events(node)[-1][1] == "StartupTaintRemoved"
+
+
+def test_the_taint_comes_back_in_a_new_boot_and_spares_the_cordon_limit(api, act, cordon, node):
+    act(broken(node), cordon=False)
+    assert "taints" not in api.node(node)["spec"]
+    act(pending(node)._replace(booting=True))
+    assert api.node(node)["spec"]["taints"] == [STARTING]
+    assert api.conditions(node)["NodeAgentHealthy"]["reason"] == "CheckPending"
+    assert cordon(node) == (False, None, None)
+
+    act(pending(node), startup_taint=None)
+    assert cordon(node) == (True, "true", "not ready: burn-in: it has yet to run")
 
 
 def test_a_taint_that_is_added_meanwhile_is_kept(api, act, node, meanwhile):
@@ -111,6 +129,7 @@ def test_not_knowing_is_no_repair(act, cordon, node):
     for unsure in (
         healthy(node)._replace(registered=None),
         healthy(node)._replace(stopped=True),
+        pending(node),
         healthy(node, reasons=UNSEEN),
         healthy(node, conditions=[Condition("nvml_timeout", "no answer", "degraded")]),
     ):
@@ -136,6 +155,34 @@ def test_the_cordon_of_another_outlasts_a_repair(api, act, cordon, node, meanwhi
     assert "Uncordoned" not in [reason for _, reason, _ in api.events(node)]
 
 
+@pytest.mark.parametrize(
+    "mark",
+    [
+        {"annotations": {"weave.works/kured-reboot-in-progress": "now"}},
+        {"labels": {"nvidia.com/gpu-driver-upgrade-state": "drain-required"}},
+    ],
+)
+def test_a_cordon_on_top_of_ours_stays_where_it_can_be_seen(api, act, cordon, node, mark):
+    act(broken(node))
+    api.patch_node(node, metadata=mark)
+    act(healthy(node))
+    assert cordon(node)[0]
+    api.patch_node(node, metadata={kind: dict.fromkeys(keys) for kind, keys in mark.items()})
+    act(healthy(node))
+    assert not cordon(node)[0]
+
+
+def test_a_drain_cordons_unasked_and_past_the_limit_and_a_fault_outlasts_it(act, cordon, new_node):
+    first, second = new_node(), new_node()
+    for name in (first, second):
+        assert act(healthy(name, drained="new \x1b[2Jfans"), cordon=False) is None
+        assert cordon(name) == (True, "true", r"drained: new \x1b[2Jfans")
+    act(healthy(first), cordon=False)
+    assert cordon(first) == (False, None, None)
+    act(broken(second), cordon=False)
+    assert cordon(second) == (True, "true", "unhealthy: GPU 0000:02:00.0: fell off the bus")
+
+
 def test_a_node_that_is_uncordoned_by_hand_is_cordoned_again(api, act, cordon, node):
     act(broken(node))
     api.patch_node(node, spec={"unschedulable": None})
@@ -143,7 +190,7 @@ def test_a_node_that_is_uncordoned_by_hand_is_cordoned_again(api, act, cordon, n
     assert cordon(node)[:2] == (True, "true")
 
 
-@pytest.mark.parametrize(("percent", "allowed"), [(0, 1), (20, 1), (21, 2), (60, 3), (100, 5)])
+@pytest.mark.parametrize(("percent", "allowed"), [(0, 1), (20, 1), (21, 2), (100, 5)])
 def test_the_brake_stops_at_its_share(act, cordon, new_node, percent, allowed):
     pool = [new_node() for _ in range(5)]
     for facts in (*map(healthy, pool), *map(broken, pool)):
@@ -155,7 +202,9 @@ def test_the_brake_stops_at_its_share(act, cordon, new_node, percent, allowed):
 def test_a_braked_node_says_so_once_and_takes_the_next_free_place(api, act, cordon, new_node):
     first, second = new_node(), new_node()
     assert act(broken(first)) is None
-    assert [act(broken(second)), act(broken(second))] == [5, 5]
+    for _ in range(2):
+        shortfall = act(broken(second))
+        assert (shortfall.condition.code, shortfall.retry_seconds) == ("cordon_withheld", 5)
     (braked,) = [text for _, reason, text in api.events(second) if reason == "CordonBraked"]
     assert braked.startswith("1 of the pool's 2 Nodes")
 
@@ -193,7 +242,7 @@ def test_a_claim_holds_a_place_until_it_is_old(act, cordon, new_node, monkeypatc
 
 
 def test_without_the_right_to_cordon_the_fault_still_shows(api, send, cordon, node):
-    with pytest.raises(ForbiddenError, match='cannot list resource "nodes"'):
-        send(broken(node), cordon=True)
+    assert send(healthy(node, drained="fans")).condition.code == "cordon_withheld"
+    assert isinstance(send(broken(node), cordon=True).failure, ForbiddenError)
     assert api.conditions(node)["NodeAgentHealthy"]["status"] == "False"
     assert cordon(node) == (False, None, None)

@@ -1,5 +1,6 @@
-"""What the chart renders. test_kubelet.py installs it."""
+"""What the chart renders. test_chart_access.py and test_kubelet.py install it."""
 
+import base64
 import json
 import subprocess
 from importlib.metadata import version
@@ -23,8 +24,8 @@ def helm(*arguments, **values):
     return subprocess.run(argv, input=json.dumps(values), text=True, capture_output=True)
 
 
-def render(**values):
-    result = helm("template", "nodeagent", **values)
+def render(*arguments, **values):
+    result = helm("template", "nodeagent", *arguments, **values)
     assert result.returncode == 0, result.stderr
     return list(filter(None, yaml.safe_load_all(result.stdout)))
 
@@ -37,7 +38,8 @@ def only(kind, manifests):
 @pytest.fixture
 def settings_of(tmp_path):
     def load(manifests):
-        (tmp_path / "toml").write_text(only("ConfigMap", manifests)["data"]["nodeagent.toml"])
+        encoded = only("Secret", manifests)["data"]["nodeagent.toml"]
+        (tmp_path / "toml").write_bytes(base64.b64decode(encoded))
         return config.load(tmp_path / "toml", environ={}).settings
 
     return load
@@ -56,7 +58,6 @@ def test_it_lints_and_names_this_version():
     [
         {},
         {"publish": {"cordon": True}},
-        {"publish": {"startup_taint": "example.com/new"}},
         {"registry": {"url": "kubernetes://elsewhere"}},
         {"registry": {"url": "etcd://etcd"}},
     ],
@@ -91,6 +92,39 @@ def test_settings_of_every_shape_arrive_as_they_were_given(settings_of):
     assert (found.registry.ttl, found.registry.url) == (7.5, "kubernetes://ours")
     assert (found.disks.enabled, found.disks.match[0].model) == (False, "SAMSUNG *")
     assert found.accelerators.types == {"1e52:401e": "NPU"}
+
+
+def test_a_boot_check_brings_a_taint(settings_of):
+    def taint(**settings):
+        return settings_of(render(settings=settings)).publish.startup_taint
+
+    burn_in = {"boot_checks": ["burn-in"]}
+    assert taint() is None
+    assert taint(health=burn_in) == "nodeagent.internal/not-ready"
+    assert taint(health=burn_in, publish={"startup_taint": "example.com/new"}) == "example.com/new"
+
+
+def test_the_pod_does_not_hold_nvidias_driver_during_its_upgrade(settings_of):
+    assert not settings_of(render()).accelerators.nvml_events
+
+    pool = {"key": "pool", "operator": "In", "values": ["gpu"]}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    affinity = {"nodeAffinity": {required: {"nodeSelectorTerms": [{"matchExpressions": [pool]}]}}}
+    for given, kept in (({}, []), (affinity, [pool])):
+        manifests = render(affinity=given, settings={"accelerators": {"nvml_events": True}})
+        found = only("DaemonSet", manifests)["spec"]["template"]["spec"]["affinity"]
+        (term,) = found["nodeAffinity"][required]["nodeSelectorTerms"]
+        *theirs, ours = term["matchExpressions"]
+        assert (theirs, ours["key"]) == (kept, "nvidia.com/gpu.deploy.client")
+        assert ours["operator"] == "NotIn"
+        assert "paused-for-driver-upgrade" in ours["values"]
+
+
+def test_a_cluster_without_admission_policies_gets_no_config_map_that_root_would_use():
+    old, extra = "--kube-version=1.29.0", [{"name": "more", "configMap": {"name": "more"}}]
+    assert "ValidatingAdmissionPolicy" not in str(render(old))
+    assert "from a Secret" in helm("template", "nodeagent", old, extraVolumes=extra).stderr
+    assert "ValidatingAdmissionPolicy" in str(render(extraVolumes=extra))
 
 
 def test_by_default_no_mount_can_reach_the_host():

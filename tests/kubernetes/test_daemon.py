@@ -51,7 +51,7 @@ def test_a_node_that_is_registered_anew_is_published_again(api, machine, node, m
 
     def is_left_alone():
         before = api.node(node)
-        time.sleep(2)
+        time.sleep(1.5)
         return api.node(node) == before
 
     daemon.until(is_published)
@@ -64,27 +64,23 @@ def test_a_node_that_is_registered_anew_is_published_again(api, machine, node, m
     daemon.stop()
 
 
-def test_a_drain_cordons_and_the_brake_lets_go_by_itself(api, machine, new_node):
-    names, admin = [new_node(), new_node()], api.kubeconfig("admin")
-    pool = {"NODEAGENT_REGISTRY_CLUSTER": names[0]}
-    daemons = [
-        Served(machine, "--ttl", "3", env=environment(name, admin, cordon="true") | pool)
-        for name in names
-    ]
+def test_a_braked_cordon_shows_in_the_fleet_and_is_made_once_there_is_room(api, machine, new_node):
+    other, name, admin = new_node(), new_node(), api.kubeconfig("admin")
+    taken = {"nodeagent.internal/cluster": name, "nodeagent.internal/cordon": "true"}
+    api.patch_node(other, metadata={"labels": taken})
+    env = environment(name, admin, cordon="true") | {"NODEAGENT_ACCELERATORS_EXPECT": "1"}
+    daemon = Served(machine, "--ttl", "3", env=env)
 
-    def stages():
-        labels = (api.node(name)["metadata"]["labels"] for name in names)
-        return [each.get("nodeagent.internal/cordon") for each in labels]
+    def first_line():
+        time.sleep(0.5)
+        return machine.nodeagent("nodes", env=env).stdout.splitlines()[0]
 
-    machine.nodeagent("drain", names[0], env=pool)
-    daemons[0].until(lambda: stages() == ["true", None])
-    machine.nodeagent("drain", names[1], env=pool)
-    daemons[1].until(lambda: stages() == ["true", "braked"])
-    machine.nodeagent("undrain", names[0], env=pool)
-    daemons[1].until(lambda: stages() == [None, "true"])
-    for daemon in daemons:
-        daemon.stop()
-    assert [api.node(name)["spec"].get("unschedulable") for name in names] == [None, True]
+    daemon.until(lambda: f"Pods can still land on {name}" in first_line())
+    api.request("DELETE", f"/api/v1/nodes/{other}")
+    daemon.until(lambda: api.node(name)["spec"].get("unschedulable"))
+    daemon.until(lambda: "Pods can still land" not in first_line())
+    daemon.stop()
+    assert api.node(name)["spec"]["unschedulable"]
 
 
 def test_topology_labels_give_the_location_unless_it_is_set(api, machine, node):

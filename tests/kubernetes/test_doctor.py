@@ -24,7 +24,9 @@ def test_it_says_nothing_unless_kubernetes_is_used_and_then_needs_a_kubeconfig(d
 
 def test_the_shipped_role_is_enough_to_publish_but_not_for_more(api, doctor, node):
     publishing = {"node_name": node, "publish_targets": "kubernetes"}
-    assert [each[:3] for each in doctor(api.kubeconfig(), **publishing)] == ["ok:"] * 3
+    *fine, lacking = doctor(api.kubeconfig(), **publishing)
+    assert [each[:3] for each in fine] == ["ok:"] * 2
+    assert lacking.startswith("warning: it may not patch nodes")
 
     more = {"publish_cordon": "true", "registry_url": "kubernetes://default"}
     found = "\n".join(doctor(api.kubeconfig(), **publishing, **more))

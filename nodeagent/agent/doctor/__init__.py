@@ -1,15 +1,20 @@
 """`doctor`: checks what commonly goes wrong, changes nothing, and gives a remedy for each fault."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from nodeagent.agent.describe import Description
 from nodeagent.agent.doctor import cluster, disks, health, kubernetes, machine
 from nodeagent.agent.doctor.results import problem
+from nodeagent.agent.observe import observe
 from nodeagent.agent.pod import in_pod
 from nodeagent.errors import NodeAgentError
 from nodeagent.model.condition import Condition
 from nodeagent.settings import Settings
+
+Check = Callable[[Settings], Iterator[Condition]]
 
 
 def examine(settings: Settings, *, here: bool) -> list[Condition]:
@@ -17,14 +22,22 @@ def examine(settings: Settings, *, here: bool) -> list[Condition]:
 
     Of a node that is not `here`, only the record can be checked.
     """
+    look = functools.cache(functools.partial(observe, settings))
+
+    def of_machine(check: Callable[[Description], Iterator[Condition]]) -> Check:
+        def run(_: Settings) -> Iterator[Condition]:
+            yield from check(look())
+
+        return run
+
     member = cluster.MemberChecks()
-    checks: dict[str, Callable[[Settings], Iterator[Condition]]] = {
+    checks: dict[str, Check] = {
         "tools": disks.tools,
         "udev links": disks.udev_links,
         "mounts": disks.mounts,
         "mount namespace": disks.mount_namespace,
-        "driver": machine.driver,
-        "health": health.conditions,
+        "driver": of_machine(machine.driver),
+        "health": of_machine(health.conditions),
         "permissions": machine.permissions,
         "certificates": cluster.certificates,
         **kubernetes.checks(settings),

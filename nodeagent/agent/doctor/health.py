@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
+from nodeagent.agent.describe import Description
 from nodeagent.agent.doctor.results import ok, problem, warning
-from nodeagent.disks.status import storage_status
-from nodeagent.health.checks.machine import MachineChecks
 from nodeagent.model.condition import Condition, Health
-from nodeagent.settings import Settings
+from nodeagent.model.fitness import CHECK_PENDING
 
 
-def conditions(settings: Settings) -> Iterator[Condition]:
-    found = MachineChecks(settings).look(storage_status(settings), remember=False)
+def conditions(description: Description) -> Iterator[Condition]:
+    found = (*description.observed.checked, *description.observed.notices)
     for each in found:
-        yield (problem if each.health == Health.UNHEALTHY else warning)(str(each), each.remedy)
+        yield (
+            problem if each.health == Health.UNHEALTHY or each.code == CHECK_PENDING else warning
+        )(str(each), each.remedy)
     if not found:
         yield ok("no check of the ports, SSDs or memory has failed, and none in checks.d")

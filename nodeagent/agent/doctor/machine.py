@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nodeagent import config, state
-from nodeagent.agent.describe import describe_node
+from nodeagent.agent.describe import Description
 from nodeagent.agent.doctor.results import ok, problem, warning
 from nodeagent.health.evaluate import DELIBERATE
 from nodeagent.model.condition import Condition, Health
@@ -18,8 +18,7 @@ from nodeagent.registry.credentials import credential_file
 from nodeagent.settings import Settings
 
 
-def driver(settings: Settings) -> Iterator[Condition]:
-    description = describe_node(settings)
+def driver(description: Description) -> Iterator[Condition]:
     found = description.observed.inventory.accelerators
     affected: defaultdict[Condition, list[str]] = defaultdict(list)
     for each in found:

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nodeagent.accelerators.faults import shown
+from nodeagent.accelerators.scan import scan_accelerators
 from nodeagent.accelerators.watch import forget
 from nodeagent.cli import output
 from nodeagent.cli.options import JsonOption
@@ -29,12 +30,12 @@ def clear_faults(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Forget remembered faults, after a reset or repair."""
+    """Forget remembered faults, after a repair, and accept the loss of missing parts."""
     named = [_address(text) for text in addresses or ()]
     checks = MachineChecks(settings)
     faults = forget(settings, named, with_history=with_history, also=checks.kernel_log.subscriber)
     cleared = [(each.key[0], shown(each)) for each in faults]
-    others = [] if named else checks.forget(storage_status(settings))
+    others = checks.forget(storage_status(settings), scan_accelerators(settings), named)
     if as_json:
         rows = [{"pci_address": at, "reason": reason} for at, reason in cleared]
         output.print_json(cleared=rows, conditions=others)

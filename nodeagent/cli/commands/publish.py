@@ -5,7 +5,7 @@ from typing import Annotated
 import structlog
 from typer import Argument, Option
 
-from nodeagent.agent.describe import describe_node
+from nodeagent.agent.observe import observe
 from nodeagent.cli import options, output
 from nodeagent.schedulers.publish import prepare_from_scan
 from nodeagent.settings.publish import Target
@@ -22,7 +22,7 @@ def publish(
     as_json: options.JsonOption = False,
 ) -> None:
     """Tell a scheduler what this node has, once. `serve` keeps publish.targets current."""
-    found = describe_node(settings)
+    found = observe(settings)
     destination, content, send = prepare_from_scan(
         target, found.advertisement, found.observed.inventory, settings
     )

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from nodeagent.agent.serve import run_daemon
 from nodeagent.cli import options
-from nodeagent.settings import Settings
 
 TTL = options.Flag(
     "registry.ttl", float, "--ttl", "SECONDS", "The silence after which this node is down."
@@ -14,6 +13,6 @@ METRICS = options.Flag(
 )
 
 
-def serve(settings: Annotated[Settings, *options.TASK, TTL, METRICS, *options.CLUSTER]) -> None:
-    """Join the cluster, and keep this node advertised until stopped. Mounts nothing."""
-    run_daemon(settings)
+def serve(load: Annotated[options.Loader, *options.TASK, TTL, METRICS, *options.CLUSTER]) -> None:
+    """Join the cluster, and keep this node advertised. SIGHUP reloads the settings."""
+    run_daemon(lambda: load().settings)

@@ -12,8 +12,8 @@ from typer import Argument
 
 from nodeagent.cli import options, output
 from nodeagent.model.node import Membership
+from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
-from nodeagent.registry.protocol import Registry
 from nodeagent.registry.wait import (
     Progress,
     ProgressCallback,

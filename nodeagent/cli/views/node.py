@@ -12,6 +12,7 @@ from nodeagent.cli import output
 from nodeagent.cli.views.listing import moment
 from nodeagent.model.condition import Condition
 from nodeagent.model.device import Device
+from nodeagent.model.fitness import Standing
 from nodeagent.model.node import Member, Spare
 from nodeagent.registry.connect import registry_url
 from nodeagent.registry.identity import node_name
@@ -32,13 +33,8 @@ STATE_STYLES = {
 
 def state_of(node: Member | Spare) -> str:
     """The worst thing that can be said of it in a word."""
-    if node.state == "down":
-        return "down"
-    if (health := node.health) == "unhealthy":
-        return health
-    if not node.ready:
-        return "not ready" if node.drained is None else "drained"
-    return "up" if health == "healthy" else health
+    standing = node.fitness.standing
+    return "up" if standing is Standing.READY else standing.value
 
 
 def since_of(node: Member | Spare) -> float | None:
@@ -146,7 +142,9 @@ def node_view(node: Member | Spare, settings: Settings, *more: tuple[str, str]) 
     for label, text in (*rows, *more):
         facts.add_row(label, output.styled(text))
     style = STATE_STYLES[state_of(node)] or "green"
-    return Group(output.styled(f"{node.node} is {_headline(node)}", f"bold {style}"), facts)
+    why = "" if node.state == "down" else node.fitness.explanation
+    headline = f"{node.node} is {_headline(node)}" + (f": {why}" if why else "")
+    return Group(output.styled(headline, f"bold {style}"), facts)
 
 
 def _headline(node: Member | Spare) -> str:

@@ -16,9 +16,9 @@ from nodeagent.cli.views.node import (
     since_of,
     state_of,
 )
+from nodeagent.health.notices import NoticeCode
 from nodeagent.model.fitness import Fitness, Standing
 from nodeagent.model.node import Member, Membership, Removed, Spare
-from nodeagent.schedulers.notices import SchedulerCode
 
 HEADERS = ("Node", "Task", "Address", "State", "Since", "Version", "Hardware")
 # A fault is news, where a node may have been down for days, and a drain is someone's choice.
@@ -97,7 +97,7 @@ def _explain(name: str, fitness: Fitness) -> tuple[str, str]:
 
 
 def _is_uncordoned(fitness: Fitness) -> bool:
-    return any(each.code == SchedulerCode.CORDON_WITHHELD for each in fitness.conditions)
+    return any(each.code == NoticeCode.CORDON_WITHHELD for each in fitness.conditions)
 
 
 def _summary(membership: Membership) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
-from operator import attrgetter
 from pathlib import PurePath
 
 from rich.console import Group, RenderableType
@@ -14,21 +13,26 @@ from nodeagent.cli import output
 from nodeagent.cli.views.accelerators import accelerator_view
 from nodeagent.cli.views.node import accelerators_of, hardware_of, node_view, since_of
 from nodeagent.model.disk import Disk
-from nodeagent.model.node import Member, Spare
+from nodeagent.model.node import Advertisement, Member, Spare
 from nodeagent.settings import Settings
 
 MOST_DISK_ROWS = 4
 
 
 def status_view(now: Status, settings: Settings) -> Iterator[RenderableType]:
+    if now.description and (now.stale or not now.record) and now.description.fitness.cause:
+        fitness = now.description.fitness
+        yield output.styled(
+            f"This machine is {fitness.standing}: {fitness.explanation}", "bold red"
+        )
     yield _record(now, settings)
     if found := now.description:
         yield from ("", accelerator_view(found.observed.inventory, found.offer))
-        yield from ("", _disks(found.advertisement.disks, now.spaces))
+        yield from ("", _disks(found.advertisement, now.spaces))
     elif now.record:
-        if accelerators_of(now.record):
+        if accelerators_of(now.record) or now.record.advertisement.withdrawn:
             yield from ("", _advertised(now.record))
-        yield from ("", _disks(now.record.advertisement.disks, ()))
+        yield from ("", _disks(now.record.advertisement, ()))
 
 
 def _record(now: Status, settings: Settings) -> RenderableType:
@@ -55,6 +59,7 @@ def _record(now: Status, settings: Settings) -> RenderableType:
 
 
 def _advertised(node: Member | Spare) -> RenderableType:
+    withdrawn = [("-", None, at, None, "withdrawn") for at in node.advertisement.withdrawn]
     rows = (
         (
             f"{it.type}:{it.ordinal}",
@@ -66,24 +71,29 @@ def _advertised(node: Member | Spare) -> RenderableType:
         for it in accelerators_of(node)
     )
     return output.table(
-        "Accelerators", ("Device", "Model", "PCI address", "Memory", "Health"), rows
+        "Accelerators", ("Device", "Model", "PCI address", "Memory", "Health"), [*rows, *withdrawn]
     )
 
 
-def _disks(disks: Sequence[Disk], spaces: Sequence[Space]) -> RenderableType:
-    if not disks:
+def _disks(offered: Advertisement, spaces: Sequence[Space]) -> RenderableType:
+    def state_of(disk: Disk) -> str:
+        faults = (it.code for it in offered.conditions if it.subject in (disk.name, disk.target))
+        return next(faults, "ready") if disk.state == "ready" else disk.state
+
+    def alike(disk: Disk) -> object:
+        return (
+            disk.role if len(disks) > MOST_DISK_ROWS and state_of(disk) == "ready" else disk.index
+        )
+
+    if not (disks := offered.disks):
         return output.styled("No local SSDs have been set up in this boot.")
     # Many disks would fill the screen, so then neighbours that are alike and ready share a row.
-    runs = groupby(disks, _grouping_key if len(disks) > MOST_DISK_ROWS else attrgetter("index"))
-    rows = (_row(list(run), spaces) for _, run in runs)
+    runs = (list(run) for _, run in groupby(disks, alike))
+    rows = (_row(run, state_of(run[0]), spaces) for run in runs)
     return output.table("Local SSDs", ("Index", "Role", "Target", "Size", "Used", "State"), rows)
 
 
-def _grouping_key(disk: Disk) -> object:
-    return disk.role if disk.state == "ready" else disk.index
-
-
-def _row(disks: Sequence[Disk], spaces: Sequence[Space]) -> tuple[object, ...]:
+def _row(disks: Sequence[Disk], state: str, spaces: Sequence[Space]) -> tuple[object, ...]:
     first, last = disks[0], disks[-1]
     targets = {disk.target for disk in disks}
     mine = [space for space in spaces if space.target in targets]
@@ -95,5 +105,5 @@ def _row(disks: Sequence[Disk], spaces: Sequence[Space]) -> tuple[object, ...]:
         first.target + (f" to {PurePath(last.target).name}" if len(targets) > 1 else ""),
         output.size(sum(disk.size_bytes or 0 for disk in disks)),
         f"{output.size(used)} ({share:.0%})" if mine else None,
-        output.styled(first.state, "green" if first.state == "ready" else "bold red"),
+        output.styled(state, "green" if state == "ready" else "bold red"),
     )

@@ -22,17 +22,16 @@ def create(device: BlockDevice, uuid: str, locks: DeviceLocks) -> None:
     mode = locks.settings.encrypt
     names = [f"--uuid={uuid}", f"--label={LUKS_LABELS[mode]}"]
     locks.will_write(device)
-    with _key(locks) as key:
-        _run(["luksFormat", *FORMAT_OPTIONS, *names, device.node], key, locks)
-        _run(["open", device.node, _name(uuid, locks)], key, locks)
+    key = secrets.token_bytes(EPHEMERAL_KEY_BYTES) if mode == "ephemeral" else None
+    _run(["luksFormat", *FORMAT_OPTIONS, *names, device.node], key, locks)
+    _run(["open", device.node, _name(uuid, locks)], key, locks)
     if mode == "ephemeral":
         # From here on only the kernel has the key, in any form.
         locks.run(["cryptsetup", "--batch-mode", "erase", device.node])
 
 
 def unlock(device: BlockDevice, uuid: str, locks: DeviceLocks) -> None:
-    with _key(locks) as key:
-        _run(["open", device.node, _name(uuid, locks)], key, locks)
+    _run(["open", device.node, _name(uuid, locks)], None, locks)
 
 
 def close(mapped: BlockDevice, locks: DeviceLocks) -> None:
@@ -51,18 +50,19 @@ def _name(uuid: str, locks: DeviceLocks) -> str:
 
 
 @contextlib.contextmanager
-def _key(locks: DeviceLocks) -> Iterator[str]:
-    """The path of the key. An ephemeral one is a file in memory, which ends with this block."""
-    if locks.settings.encrypt == "key-file":
-        yield str(locks.settings.key_file)
-        return
-    with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as file:
-        file.write(secrets.token_bytes(EPHEMERAL_KEY_BYTES))
-        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
+def _piped(key: bytes) -> Iterator[str]:
+    """Yield a path from which the key can be read once, and which is on no disk."""
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(key)
+        yield f"/proc/{os.getpid()}/fd/{reading}"
 
 
-def _run(arguments: Sequence[str], key: str, locks: DeviceLocks) -> None:
-    argv = ["cryptsetup", "--batch-mode", f"--key-file={key}", *arguments]
-    if locks.run(argv, accept=(0, NO_SUCH_KEY)).returncode:
-        message = f"{key} does not open it; every byte of that file counts, a last newline too"
-        raise RefusalError(Code.WRONG_KEY, message)
+def _run(arguments: Sequence[str], key: bytes | None, locks: DeviceLocks) -> None:
+    """Run cryptsetup with this key, or else with disks.key_file."""
+    with _piped(key) if key else contextlib.nullcontext(locks.settings.key_file) as path:
+        argv = ["cryptsetup", "--batch-mode", f"--key-file={path}", *arguments]
+        if locks.run(argv, accept=(0, NO_SUCH_KEY)).returncode:
+            message = f"{path} does not open it; every byte of that file counts, a last newline too"
+            raise RefusalError(Code.WRONG_KEY, message)

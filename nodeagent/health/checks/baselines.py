@@ -58,6 +58,10 @@ class KnownPort(Struct, frozen=True, omit_defaults=True):
     drops_counted: tuple[float, ...] = ()
     link_downed: int | None = None
     counters: dict[str, Counter] = {}
+    ethernet: bool = False
+    has_interface: bool = False
+    for_management: bool = False
+    """It carries the default route, or only speeds up a virtual interface, as on Azure."""
 
 
 class Baselines(Struct, frozen=True):
@@ -72,3 +76,5 @@ class Baselines(Struct, frozen=True):
     cleared_through: int = -1
     """The last record that `clear-faults` has answered."""
     low_on_space: tuple[str, ...] = ()
+    awaited_ports: dict[str, KnownPort] | None = None
+    """Those that were up in an earlier boot, and not yet in this one. None until the first look."""

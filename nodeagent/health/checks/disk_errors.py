@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from nodeagent.disks.status import Storage
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.log_rules import LogRule
@@ -14,6 +16,14 @@ ATTACHED = (r"sd \S+ \[(\w+)\] Attached SCSI disk", r"nvme (nvme\d+): pci functi
 # A disk that lacks a command to discard or to zero fails it too, and the kernel copes.
 NOT_OPTIONAL = r"(?!.*(?:DISCARD|WRITE_ZEROES|WRITE_SAME))"
 FAILURES = "I/O|critical medium|critical target|timeout|protection|device offline"
+
+DAMAGED = Condition(
+    "filesystem_damaged",
+    "ext4 has found damage in the filesystem",
+    Health.UNHEALTHY,
+    remedy="Look at the kernel log. `nodeagent unmount-ssds` and then `mount-ssds` "
+    "check the filesystem and mount it again.",
+)
 
 LOG_RULES = (
     LogRule(
@@ -46,7 +56,7 @@ LOG_RULES = (
     ),
     LogRule(
         "disk_errors",
-        (r"XFS \((\w+)\): .*(?:Shutting down filesystem|has been shut down due to log error)",),
+        (r"XFS \(([\w-]+)\): .*(?:Shutting down filesystem|has been shut down due to log error)",),
         Condition(
             "filesystem_shut_down",
             "XFS has shut down after an error",
@@ -54,7 +64,13 @@ LOG_RULES = (
             remedy="Look at the kernel log. `nodeagent unmount-ssds` and then `mount-ssds` "
             "check the filesystem and mount it again.",
         ),
-        (r"XFS \((\w+)\): Ending (?:clean mount|recovery)", *ATTACHED),
+        (r"XFS \(([\w-]+)\): Ending (?:clean mount|recovery)", *ATTACHED),
+    ),
+    LogRule(
+        "disk_errors",
+        (r"EXT4-fs error \(device ([\w-]+)\)",),
+        DAMAGED,
+        (r"EXT4-fs \(([\w-]+)\): mounted filesystem", *ATTACHED),
     ),
 )
 
@@ -71,3 +87,11 @@ def subjects(storage: Storage, source: Source) -> Iterator[tuple[str, str]]:
         if disk.role != "block":  # What is built on a raw disk may span other disks too.
             for array in source.names(f"/sys/block/{name}/holders"):
                 yield array, disk.target
+                yield from ((it, disk.target) for it in source.names(f"/sys/block/{array}/holders"))
+
+
+def judge(storage: Storage, source: Source) -> Iterator[Condition]:
+    """ext4 counts its errors in the superblock, until a check. Any user can read that."""
+    for name, subject in subjects(storage, source):
+        if source.number(f"/sys/fs/ext4/{name}/errors_count"):
+            yield replace(DAMAGED, subject=subject)

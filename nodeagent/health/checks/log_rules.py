@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodeagent.hardware.kernel_log import Record, Subscriber
+from nodeagent.hardware.kernel_log import KernelMessage, Subscriber
 from nodeagent.health.checks.baselines import Baselines
 from nodeagent.model.condition import Condition
 from nodeagent.settings.health import CheckName
@@ -56,7 +56,7 @@ class LogMatcher:
                 latest[subject] = max(sequence, latest.get(subject, -1))
         return replace(known, reports=reports)
 
-    def _take(self, records: Iterable[Record]) -> None:
+    def _take(self, records: Iterable[KernelMessage]) -> None:
         for record in records:
             for kind, pattern in self._patterns:
                 if found := pattern.match(record.message, 0, LONGEST_MESSAGE):

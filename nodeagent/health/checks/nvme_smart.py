@@ -6,6 +6,8 @@ import os
 import struct
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from nodeagent.model.condition import Condition, Health
 
 # struct nvme_passthru_cmd of linux/nvme_ioctl.h: opcode, nsid, addr, data_len and cdw10. Its
@@ -18,21 +20,21 @@ LOG = struct.Struct("<B4xB154x16s336x")
 
 RELIABILITY = 0x04
 REPLACE = "Have the disk replaced."
-Finding = tuple[str, str, Health, str]
-"""Its code, what SMART says, how bad that is, and the remedy."""
-WARNINGS: dict[int, Finding] = {
-    0x01: ("smart_spare", "its spare blocks are almost used up", Health.UNHEALTHY, REPLACE),
-    0x02: ("smart_temperature", "it is too hot or too cold", Health.DEGRADED, "Check the cooling."),
-    RELIABILITY: ("smart_reliability", "errors have made it unreliable", Health.UNHEALTHY, REPLACE),
-    0x08: ("smart_read_only", "it has become read-only", Health.UNHEALTHY, REPLACE),
-    0x10: (
-        "smart_backup",
-        "its protection against power loss has failed",
+WARNINGS = {
+    0x01: Condition("smart_spare", "its spare blocks are almost used up", Health.UNHEALTHY),
+    0x02: Condition(
+        "smart_temperature",
+        "it is too hot or too cold",
         Health.DEGRADED,
-        REPLACE,
+        remedy="Check the cooling.",
+    ),
+    RELIABILITY: Condition("smart_reliability", "errors have made it unreliable", Health.UNHEALTHY),
+    0x08: Condition("smart_read_only", "it has become read-only", Health.UNHEALTHY),
+    0x10: Condition(
+        "smart_backup", "its protection against power loss has failed", Health.DEGRADED
     ),
 }
-WORN: Finding = ("smart_worn", "it has passed its rated endurance", Health.DEGRADED, REPLACE)
+WORN = Condition("smart_worn", "it has passed its rated endurance", Health.DEGRADED)
 
 
 def read_log(device: str) -> bytes | None:
@@ -58,5 +60,6 @@ def judge(disk: str, log: bytes) -> Iterator[Condition]:
     if worn and not any(media_errors):
         warnings &= ~RELIABILITY  # Some models set it for their age alone, and go on working.
     found = [warning for bit, warning in WARNINGS.items() if warnings & bit]
-    for code, what, health, remedy in found + [WORN] * worn:
-        yield Condition(code, f"SMART says that {what}", health, disk, remedy=remedy)
+    for each in found + [WORN] * worn:
+        message = f"SMART says that {each.message}"
+        yield replace(each, message=message, subject=disk, remedy=each.remedy or REPLACE)

@@ -1,6 +1,8 @@
 """Reads the RDMA ports often, and so as cheaply as it can."""
 
+import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from nodeagent.hardware import pci, rdma
@@ -16,6 +18,8 @@ STATES: dict[str | None, LinkState] = {
     "DOWN": "down",
 }
 IFF_UP = 0x1
+# Azure takes such a function away for servicing, and its traffic goes on without it.
+ON_HYPER_V = re.compile(r"VMBUS|MSFT1000| mlx\d_an\d+$| mana")
 
 
 class Link(NamedTuple):
@@ -29,6 +33,7 @@ class Link(NamedTuple):
     state: LinkState | None = None
     """None if it could not be read."""
     gbps: float | None = None
+    for_management: bool = False
 
 
 class PortReader:
@@ -74,7 +79,27 @@ def _discover(source: Source) -> Iterator[tuple[str, Link]]:
         model = " ".join(filter(None, [port.type, *ids, board]))
         address = locality(port.adapter, source).pci_address
         key = f"{source.real_path(port.adapter)}:{port.number}"
-        yield key, Link(port, address, model, _interface(source, port))
+        interface = _interface(source, port)
+        yield (
+            key,
+            Link(
+                port,
+                address,
+                model,
+                interface,
+                for_management=_is_for_management(source, port, interface),
+            ),
+        )
+
+
+def _is_for_management(source: Source, port: rdma.RdmaPort, interface: str | None) -> bool:
+    if port.type != "Ethernet":
+        return False
+    if ON_HYPER_V.search(f"{source.real_path(port.adapter)} {port.device}"):
+        return True
+    routes = map(str.split, (source.text("/proc/net/route") or "").splitlines()[1:])
+    default = {route[0] for route in routes if route[1:2] == ["00000000"]}
+    return bool(interface) and {PurePath(str(interface)).name} == default
 
 
 def _interface(source: Source, port: rdma.RdmaPort) -> str | None:
@@ -90,6 +115,7 @@ def _state(source: Source, link: Link) -> LinkState | None:
     if link.port.type == "EFA":  # Its driver says ACTIVE whatever happens.
         # It also works with its interface switched off, and the carrier cannot be read then.
         return "down" if source.number(f"{link.interface}/carrier") == 0 else state
-    if state == "down" and (flags := source.matching(f"{link.interface}/flags", "0x[0-9a-f]+")):
-        return "down" if int(flags, 16) & IFF_UP else "off"
+    if state == "down":  # An interface that has moved into a pod has no flags here.
+        flags = source.matching(f"{link.interface}/flags", "0x[0-9a-f]+")
+        return "down" if flags and int(flags, 16) & IFF_UP else "off"
     return state

@@ -12,6 +12,8 @@ from nodeagent.model.condition import Condition, Health
 # So many drops within so many hours, worst first.
 LIMITS: tuple[tuple[int, int, Health], ...] = ((5, 1, Health.UNHEALTHY), (3, 12, Health.DEGRADED))
 DROPS_KEPT = max(drops for drops, _, _ in LIMITS)
+# The counter has 8 bits, and does not wrap.
+COUNTER_FULL = 255
 
 
 def follow(before: KnownPort | None, port: KnownPort, now: float) -> KnownPort:
@@ -32,6 +34,14 @@ def count(port: KnownPort, link: Link, source: Source, since: float) -> KnownPor
 
 
 def judge(port: KnownPort, now: float) -> Iterator[Condition]:
+    if port.link_downed == COUNTER_FULL:
+        yield Condition(
+            "port_counter_full",
+            f"its count of drops has stopped at {COUNTER_FULL}, so short ones go unseen",
+            Health.DEGRADED,
+            port.name,
+            remedy="Check its cable, and reset the counters with `perfquery -R`.",
+        )
     for drops, hours, health in LIMITS:
         if any(
             sum(now - time < hours * HOUR for time in times) >= drops

@@ -1,12 +1,13 @@
 """An RDMA port that was up, and no longer is. One that was never up may have no cable."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
-from nodeagent.health.checks.baselines import MINUTE, KnownPort
+from nodeagent.health.checks.baselines import MINUTE, KnownPort, LinkState
 from nodeagent.health.checks.port_reader import Link
 from nodeagent.model.condition import Condition, Health
 
@@ -28,13 +29,13 @@ GONE = Condition(
 )
 OFF = Condition(
     "port_off",
-    "its network interface was switched off",
+    "its network interface was switched off, or has moved into a pod",
     Health.DEGRADED,
     remedy=f"Switch it on with `ip link set`. {IF_UNUSED}",
 )
 STARTING = Condition(
     "port_not_active",
-    "the link is up, but no subnet manager has made it active",
+    "the link is not active yet; on InfiniBand, a subnet manager must make it so",
     Health.DEGRADED,
     remedy="If that lasts, check the subnet manager with `sminfo`.",
 )
@@ -51,12 +52,57 @@ def follow(
     }
     for key, link in links.items():
         if port := known.get(key):
-            if link.state and link.state != port.state:
-                port = replace(port, state=link.state, changed_at=now)
+            if (state := _next_state(port, link)) != port.state:
+                port = replace(port, state=state, changed_at=now)
             ports[key] = replace(port, name=link.port.name)
         elif link.state == "up":
-            ports[key] = KnownPort(link.port.name, link.pci_address, link.model, "up", now)
+            ports[key] = KnownPort(
+                *(link.port.name, link.pci_address, link.model, "up", now),
+                ethernet=link.port.type == "Ethernet",
+                has_interface=bool(link.interface),
+                for_management=link.for_management,
+            )
     return ports
+
+
+def still_awaited(
+    awaited: Mapping[str, KnownPort],
+    newly_up: Mapping[str, KnownPort],
+    links: Mapping[str, Link],
+    source: Source,
+) -> dict[str, KnownPort]:
+    """The ports of earlier boots that are not up. A new one of its model stands in for one."""
+    stand_ins = Counter(port.model for key, port in newly_up.items() if key not in awaited)
+    left = {}
+    for key, port in awaited.items():
+        if key not in newly_up and (key in links or not _was_handed_over(port, links, source)):
+            stand_ins[port.model] -= 1
+            if stand_ins[port.model] < 0:
+                state = (
+                    _next_state(replace(port, state="down"), links[key]) if key in links else "gone"
+                )
+                left[key] = replace(port, state=state, changed_at=0)
+    return left
+
+
+def is_needed(port: KnownPort, ports: Collection[KnownPort]) -> bool:
+    """Jobs use InfiniBand or EFA where there is any, and otherwise the fastest Ethernet."""
+    if not port.ethernet:
+        return True
+    better = (
+        not it.ethernet or (it.best_gbps or 0) > (port.best_gbps or 0)
+        for it in ports
+        if it.model != port.model
+    )
+    return not port.for_management and not any(better)
+
+
+def _next_state(port: KnownPort, link: Link) -> LinkState:
+    if link.state == "down" and port.has_interface and not link.interface:
+        return "off"  # It has moved into a pod.
+    # An interface that is switched on again takes a moment to find its link.
+    training = link.state == "down" and port.ethernet and port.state in ("off", "starting")
+    return "starting" if training else link.state or port.state
 
 
 def judge(port: KnownPort, now: float) -> Iterator[Condition]:

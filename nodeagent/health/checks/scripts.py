@@ -13,7 +13,7 @@ import structlog
 from nodeagent import command
 from nodeagent.errors import NodeAgentError
 from nodeagent.log import printable
-from nodeagent.model.condition import Condition, Health
+from nodeagent.model.condition import Condition, ConditionCode, Health
 
 log = structlog.get_logger()
 
@@ -25,9 +25,31 @@ FLOOD_BYTES = 2**20
 # A check that is only wordy gets to give its verdict.
 KILL_AT_BYTES = 64 * 2**20
 CANNOT_START = {
-    errno.ENOENT: "its #! line names no program, or ends in a carriage return",
+    errno.ENOENT: "its #! line names no program",
     errno.ENOEXEC: "it does not start with a #! line",
 }
+
+# A shell exits with 2 for a syntax error, and Python with 1, just as a check that has failed does.
+SYNTAX_ERROR = re.compile(
+    rb"^\S.*: (?:line )?\d+: (?:[Ss]yntax error|unexpected EOF|parse error)"
+    rb"|^(?:Syntax|Indentation|Tab)Error|aborted due to compilation errors",
+    re.MULTILINE,
+)
+TRACEBACK = b"Traceback (most recent call last):"
+LONGEST_LOGGED = 4000
+
+
+class CheckCode(ConditionCode):
+    CRASHED = "check_crashed"
+    """A program in checks.d was killed, raised an error, or exited with a status above 2."""
+    FLOODED = "check_flooded"
+    """A program in checks.d printed more than 1 MiB."""
+    NOT_RUN = "check_not_run"
+    """A program in checks.d cannot be run, or has a syntax error. The message gives the cause."""
+    PENDING = "check_pending"
+    """A boot check, or one that has failed, has yet to pass in this boot. The node is not ready."""
+    TIMED_OUT = "check_timed_out"
+    """A program in checks.d passed its deadline."""
 
 
 def find(folder: Path) -> list[Path]:
@@ -52,20 +74,23 @@ def find(folder: Path) -> list[Path]:
 def run(script: Path, timeout: float) -> Iterator[Condition]:
     """A check that breaks says nothing of the node, so that only degrades it."""
     if not script.exists():
-        yield broken(script, "check_not_run", "the check is a link that leads to no file")
+        yield broken(script, CheckCode.NOT_RUN, "the check is a link that leads to no file")
     elif exposed := next(_open_to_others(script, script.parent), None):
         yield broken(
             script,
-            "check_not_run",
+            CheckCode.NOT_RUN,
             f"the check was not run, as other users can change {printable(exposed)}",
             "Give that to root, and take away the write permission of its group and of others.",
         )
+    elif _has_carriage_returns(script):
+        why = "its lines end in carriage returns, as on Windows"
+        yield broken(script, CheckCode.NOT_RUN, f"the check cannot be started: {why}")
     else:
         try:
             outcome = command.run_bounded(script, timeout=timeout, most_bytes=KILL_AT_BYTES)
         except OSError as error:
-            why = CANNOT_START.get(error.errno or 0, error.strerror)
-            yield broken(script, "check_not_run", f"the check cannot be started: {why}")
+            why = CANNOT_START.get(error.errno or 0, str(error.strerror))
+            yield broken(script, CheckCode.NOT_RUN, f"the check cannot be started: {why}")
         else:
             yield from _judge(script, outcome, timeout)
 
@@ -77,7 +102,15 @@ def broken(script: Path, code: str, message: str, remedy: str | None = None) -> 
 
 def _judge(script: Path, outcome: command.BoundedResult, timeout: float) -> Iterator[Condition]:
     status, said = outcome.status, _first_line(outcome.stdout) or _first_line(outcome.stderr)
-    if status in VERDICTS:
+    if private := _is_private(script):
+        said = ""
+        if status != 0:
+            output = (outcome.stdout + outcome.stderr).decode(errors="replace")[:LONGEST_LOGGED]
+            log.warning(f"{script} did not pass", output=output)
+    if status and (error := SYNTAX_ERROR.search(outcome.stderr)):
+        line = "" if private else f": {_first_line(outcome.stderr[error.start() :])}"
+        yield broken(script, CheckCode.NOT_RUN, f"the check has a syntax error{line}")
+    elif status in VERDICTS and not (status == 1 and TRACEBACK in outcome.stderr):
         yield Condition(
             "check_failed",
             said or f"the check exited with {status}",
@@ -87,11 +120,24 @@ def _judge(script: Path, outcome: command.BoundedResult, timeout: float) -> Iter
         )
     elif status:
         how = f"exited with {status}" if status > 0 else f"was killed: {signal.strsignal(-status)}"
-        yield broken(script, "check_crashed", f"the check {how}" + (f": {said}" if said else ""))
+        yield broken(script, CheckCode.CRASHED, f"the check {how}" + (f": {said}" if said else ""))
     elif status is None and outcome.bytes_printed <= KILL_AT_BYTES:
-        yield broken(script, "check_timed_out", f"the check did not finish in {timeout:g} s")
+        yield broken(script, CheckCode.TIMED_OUT, f"the check did not finish in {timeout:g} s")
     if outcome.bytes_printed > FLOOD_BYTES:
-        yield broken(script, "check_flooded", "the check printed more than 1 MiB of output")
+        yield broken(script, CheckCode.FLOODED, "the check printed more than 1 MiB of output")
+
+
+def _has_carriage_returns(script: Path) -> bool:
+    with script.open("rb") as file:
+        start = [file.readline(FLOOD_BYTES) for _ in range(3)]
+    return start[0].startswith(b"#!") and any(line.endswith(b"\r\n") for line in start)
+
+
+def _is_private(script: Path) -> bool:
+    """Whether only root can read it, so that what it prints may hold a secret."""
+    folders = script.resolve().parent, script.parent
+    hidden = any(not folder.stat().st_mode & stat.S_IXOTH for folder in folders)
+    return hidden or not script.stat().st_mode & stat.S_IROTH
 
 
 def _first_line(output: bytes) -> str:

@@ -8,13 +8,16 @@ from functools import partial
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from nodeagent import state
 from nodeagent.disks.status import Storage
 from nodeagent.health.checks import nvme_smart, results, scripts
 from nodeagent.health.checks.results import Result, Results
+from nodeagent.health.lasting import Lasting, LastingFile
 from nodeagent.log import printable
 from nodeagent.model.condition import Condition
+from nodeagent.settings import Settings
 from nodeagent.settings.health import SCRIPTS, HealthSettings
 
 log = structlog.get_logger()
@@ -25,8 +28,23 @@ Job = Callable[[], Result | None]
 """With None, the last result stays until it expires."""
 
 
-def run_slow_checks(settings: HealthSettings, storage: Storage, root: str = "") -> None:
-    file = results.file(root)
+def run_slow_checks(
+    all_settings: Settings, storage: Storage, root: str = "", *, retry_boot_checks: bool = True
+) -> None:
+    """Run them. A boot check that has passed is not run again in this boot."""
+    settings, file = all_settings.health, results.file(root)
+    lasting = LastingFile(all_settings.node.state_dir, root)
+
+    def keep(name: str, result: Result) -> None:
+        def noted(known: Lasting) -> Lasting:
+            others = {other: it for other, it in known.failures.items() if other != name}
+            failures = others | {name: result} if result.failed else others
+            return replace(known, failures=failures) if result.failed or result.passed else known
+
+        try:
+            lasting.update(noted)
+        finally:
+            save(lambda saved: saved | {name: result})
 
     def save(change: Callable[[dict[str, Result]], dict[str, Result]]) -> None:
         file.update(lambda saved: Results(results=change(saved.results)))
@@ -37,17 +55,30 @@ def run_slow_checks(settings: HealthSettings, storage: Storage, root: str = "") 
     with state.locked(Path(f"{root}{results.FILE.parent}/running.lock")):
         folder = Path(f"{root}{scripts.FOLDER}")
         jobs = dict(_smart_jobs(settings, storage))
-        jobs |= _script_jobs(settings, folder, file.recall().results)
+        earlier = file.recall().results
+        settled = {
+            name: it
+            for name, it in earlier.items()
+            if it.passed or (it.failed and not retry_boot_checks)
+        }
+        jobs |= _script_jobs(settings, folder, settled)
         save(lambda saved: {name: saved[name] for name in saved if name in jobs})
         with ThreadPoolExecutor(max(len(jobs), 1)) as pool:
             names = {pool.submit(job): name for name, job in jobs.items()}
             for done in as_completed(names):
                 if result := done.result():
-                    save(partial(_with, names[done], result))
-
-
-def _with(name: str, result: Result, saved: dict[str, Result]) -> dict[str, Result]:
-    return saved | {name: result}
+                    keep(names[done], result)
+        # A script that has been switched off can no longer pass.
+        lasting.update(
+            lambda known: replace(
+                known,
+                failures={
+                    name: it for name, it in known.failures.items() if name in jobs or not it.script
+                },
+            )
+        )
+    if lasting.problem:
+        raise lasting.problem
 
 
 def _smart_jobs(settings: HealthSettings, storage: Storage) -> Iterator[tuple[str, Job]]:
@@ -85,8 +116,7 @@ def _run_script(
     if earlier and earlier.expires_at is None and earlier.script_changed_ns == _changed_ns(script):
         return None
     found = list(scripts.run(script, settings.boot_check_timeout))
-    started = all(each.code != "check_not_run" for each in found)
-    return _result(name, script, found, None if started else settings.result_seconds)
+    return _result(name, script, found, None)
 
 
 def _result(name: str, script: Path, found: list[Condition], seconds: float | None) -> Result:

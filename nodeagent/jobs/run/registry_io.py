@@ -16,9 +16,9 @@ from nodeagent.jobs.run.effects import Proposal
 from nodeagent.jobs.run.state_machine import StateMachine
 from nodeagent.model.node import Member, Spare
 from nodeagent.model.run import Participant
+from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import BadRecordError, NotMemberError
-from nodeagent.registry.protocol import Registry
 from nodeagent.settings import Settings
 
 log = structlog.get_logger()

@@ -71,3 +71,7 @@ def _report(runs: Runs, name: str) -> Report | None:
         {node: why for node, why in reasons.items() if why},
         [incident.until(now) if present else incident for incident in run.incidents],
     )
+
+
+def ranks_held(runs):
+    return ()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodeagent.jobs.run.effects import Effects
 from nodeagent.jobs.run.replica import Replica
 from nodeagent.model.run import Fault, Offer, Participant, Result, Run, Spec
-from nodeagent.registry.protocol import BEATS_PER_TTL
+from nodeagent.registry.backend import BEATS_PER_TTL
 from nodeagent.registry.runs import Stored
 from nodeagent.settings import Settings
 

@@ -18,6 +18,8 @@ from nodeagent.registry.kubernetes.objects import Object
 # The Date header has whole seconds, so a stamp can be this much too early.
 RESOLUTION = 1
 OUTAGES_REMEMBERED = 4
+# A Lease that has not been read for so long is forgotten.
+FORGET_SECONDS = 24 * 3600
 # A running holder renews at least once in this share of its TTL, with a beat to spare.
 SILENT_SHARE = 2 / 3
 
@@ -44,6 +46,7 @@ class Clock:
         self._offset = -math.inf
         self._outages: deque[Outage] = deque(maxlen=OUTAGES_REMEMBERED)
         self._seen_stamps: dict[str, SeenStamp] = {}
+        self._pruned = time.monotonic()
 
     def answered(self, date: float, asked: float, received: float) -> None:
         """The server's clock showed `date` at some moment between the two."""
@@ -78,9 +81,18 @@ class Clock:
                 renewed = min(max(stamped, known.last_seen if known else -math.inf), now)
                 known = SeenStamp(stamp, renewed, now, asked)
             self._seen_stamps[lease.name] = known
+            if now > self._pruned + FORGET_SECONDS:
+                recent = self._seen_stamps.items()
+                self._seen_stamps = {name: it for name, it in recent if it.last_seen > self._pruned}
+                self._pruned = now
+
+    def _seen(self, lease: Object) -> SeenStamp:
+        if lease.name not in self._seen_stamps:
+            self.saw(lease, self._pruned)
+        return self._seen_stamps[lease.name]
 
     def renewed(self, lease: Object) -> float:
-        return self._seen_stamps[lease.name].renewed
+        return self._seen(lease).renewed
 
     def expiry(self, lease: Object, *, excusing: bool = True) -> float:
         """A Lease that was alive when an outage began starts over when that ends, as in etcd."""
@@ -95,11 +107,11 @@ class Clock:
     def lapsed(self, lease: Object, *, excusing: bool = True) -> bool:
         """By the time that it was last read: a reader that is slow proves nothing."""
         expiry = self.expiry(lease, excusing=excusing)
-        return expiry < math.inf and self._seen_stamps[lease.name].last_seen >= expiry
+        return expiry < math.inf and self._seen(lease).last_seen >= expiry
 
     def proven_silent_at(self, lease: Object) -> float:
         """When this process will have seen for itself that nobody renews it."""
-        watched_from = [self._seen_stamps[lease.name].first_seen]
+        watched_from = [self._seen(lease).first_seen]
         watched_from += [outage.ended for outage in tuple(self._outages)]
         return max(watched_from) + SILENT_SHARE * (lease.ttl or 0)
 

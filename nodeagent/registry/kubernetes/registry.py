@@ -1,28 +1,29 @@
 """The registry in a Kubernetes namespace."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 
+from nodeagent.errors import SettingsError
 from nodeagent.kubernetes.client import Client
+from nodeagent.kubernetes.errors import WriteConflictError
 from nodeagent.model.event import Event
-from nodeagent.model.node import Advertisement, BadRecord, Member, Membership, Removed, Spare
-from nodeagent.registry import history
-from nodeagent.registry.candidate import Candidate
-from nodeagent.registry.kubernetes import expiry, operations, view
+from nodeagent.model.node import BadRecord, Member, Membership, Spare
+from nodeagent.registry.backend import BEATS_PER_TTL
+from nodeagent.registry.base import Census, RegistryOf
+from nodeagent.registry.kubernetes import expiry, leases, view
 from nodeagent.registry.kubernetes.api import Api
-from nodeagent.registry.kubernetes.heartbeat import KubernetesHeartbeat
-from nodeagent.registry.kubernetes.join import Joiner
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.kubernetes.objects import Content
 from nodeagent.registry.kubernetes.runs import KubernetesRuns
-from nodeagent.registry.kubernetes.space import Space
+from nodeagent.registry.kubernetes.session import KubernetesSession
+from nodeagent.registry.kubernetes.space import NodeObjects, Space
 from nodeagent.registry.kubernetes.survey import survey
-from nodeagent.registry.protocol import BEATS_PER_TTL, Census, Registry
+from nodeagent.registry.stored import Update
 from nodeagent.settings import Settings
 
 
-class KubernetesRegistry(Registry):
+class KubernetesRegistry(RegistryOf[NodeObjects]):
     def __init__(self, namespace: str, settings: Settings) -> None:
         options = settings.registry
         self.cluster = options.cluster
@@ -30,26 +31,61 @@ class KubernetesRegistry(Registry):
         api = Api(Client(settings.publish, options.timeout), namespace, options.timeout)
         self.space = Space(api, options)
 
-    def check_join(self, settings: Settings) -> None:
-        candidate = Candidate(settings, Advertisement(), serving=False)
-        Joiner(self.space, candidate, dry_run=True).check()
+    def read(self, name: str) -> NodeObjects:
+        return self.space.read(name)
 
-    def join(self, settings: Settings, advertisement: Advertisement) -> Member:
-        return Joiner(self.space, Candidate(settings, advertisement, serving=False)).join()
+    def read_all(self) -> Iterator[NodeObjects]:
+        return view.all_nodes(self.space)
 
-    def heartbeat(self, settings: Settings) -> KubernetesHeartbeat:
-        return KubernetesHeartbeat(self.space, settings)
+    def write(self, node: NodeObjects, update: Update) -> bool:
+        """Freeing a task begins with its Lease, and fails if the node has just renewed that."""
+        space = self.space
+        try:
+            for lease in leases.held_by(space, node) if update.frees else ():
+                space.api.delete(lease)
+            saved = space.save(node, update)
+            if not update.stops:
+                leases.refresh(space, saved)
+            elif saved.record:
+                name = space.names.task(saved.record.job, saved.record.task)
+                space.api.put(name, leases.task_content(space, saved.record, {}), node.lease)
+            elif node.lease:
+                space.api.delete(node.lease)
+        except WriteConflictError:
+            return False
+        if update.frees:
+            expiry.sweep(space.api, space.names)
+        return True
 
-    def node(self, name: str) -> Member | Spare:
-        return self.space.node(self.space.read(name))
+    def session(self, settings: Settings, *, serving: bool) -> KubernetesSession:
+        return KubernetesSession(self.space, settings.registry.ttl, serving=serving)
 
-    def find(self, name: str) -> Member | Spare | Removed:
-        own = self.space.read(name)
-        return self.space.node(own) if self.space.found(own) else self.space.removed(own)
+    def dated(self, node: NodeObjects) -> Member | Spare | BadRecord | None:
+        return self.space.dated(node)
 
-    def absent_drains(self) -> list[Removed]:
-        names = sorted({event.node for event in self.events() if event.kind == "drained"})
-        return [it for it in map(self.find, names) if isinstance(it, Removed) and it.drained]
+    def history_of(self, node: NodeObjects) -> list[Event]:
+        return self.space.events(node)
+
+    def seconds_down(self, node: NodeObjects) -> float:
+        if not (node.lease and node.record):
+            return 0
+        return time.monotonic() - self.space.down_since(node.lease, stopped=node.record.stopped)
+
+    def stays_down(self, node: NodeObjects) -> bool:
+        """An old stamp is no ground for taking a task: it may be the API server that was away."""
+        stopped = node.record and node.record.stopped
+        return bool(stopped or (node.lease and self.space.stays_silent(node.lease)))
+
+    def stray_claims(self, node: NodeObjects) -> BadRecord | None:
+        held = not node.stored and leases.held_by(self.space, node)
+        return BadRecord(self.space.key(node.name), "is missing") if held else None
+
+    def check_exists(self) -> None:
+        self.space.api.check_namespace()
+
+    def check_writable(self) -> None:
+        for kind in (Role.NODE, Role.TASK):
+            self.space.api.check_writable(kind)
 
     def membership(self) -> Membership:
         return view.membership(self.space)
@@ -65,28 +101,6 @@ class KubernetesRegistry(Registry):
     def census(self) -> Census:
         return survey(self.space, self._beat_seconds).census
 
-    def drain(
-        self, name: str, reason: str | None, by: str, *, unjoined: bool = False
-    ) -> Member | Spare | Removed:
-        return operations.drain(self.space, name, reason, by, unjoined=unjoined)
-
-    def remove(
-        self, name: str, by: str | None = None, down_for: float | None = None
-    ) -> Member | Spare | BadRecord | None:
-        if removed := operations.remove(self.space, name, by, down_for):
-            expiry.sweep(self.space.api, self.space.names)
-        return removed
-
-    def events(self, name: str | None = None, since: float = 0) -> list[Event]:
-        space = self.space
-        events = space.events(space.read(name)) if name else view.events(space)
-        if not events:
-            space.api.check_namespace()
-        return sorted(history.recent(events, since), key=attrgetter("time"))
-
-    def add_event(self, event: Event) -> None:
-        operations.add_event(self.space, event)
-
     def runs(self) -> KubernetesRuns:
         return KubernetesRuns(self.space)
 
@@ -101,6 +115,12 @@ class KubernetesRegistry(Registry):
         labels = {key: text for key, text in (("run", run), ("user", user)) if text is not None}
         found = self.space.listed(Role.CATALOG, **labels).objects
         return [each.data.get("catalog", "").encode() for each in found]
+
+    def reconnect(self, settings: Settings) -> None:
+        client = Client(settings.publish, settings.registry.timeout)
+        if client.server != self.space.api.client.server:
+            raise SettingsError(f"another API server, {client.server}, needs a restart")
+        self.space.api.client = client
 
     def close(self) -> None:
         self.space.api.client.close()

@@ -4,25 +4,27 @@ A node holds a task while its ConfigMap names that task and the task's Lease nam
 names only one, so no edit or half-made change can give a task to two nodes.
 """
 
+import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from nodeagent.kubernetes.errors import WriteConflictError
 from nodeagent.model.event import Event
-from nodeagent.model.node import BadRecord, Member, Removed, Spare
-from nodeagent.registry import history, records, retry, tombstones
-from nodeagent.registry.errors import BadRecordError, NotMemberError
+from nodeagent.model.node import BadRecord, Member, Spare
+from nodeagent.registry import history, records, retry
 from nodeagent.registry.kubernetes import expiry
 from nodeagent.registry.kubernetes.api import Api, Listed, Selection
 from nodeagent.registry.kubernetes.clock import RESOLUTION, time_of_day
 from nodeagent.registry.kubernetes.names import Name, Names, Role
 from nodeagent.registry.kubernetes.objects import Content, Object
 from nodeagent.registry.records import History, Record, SpareRecord
+from nodeagent.registry.stored import StoredNode, Update
 from nodeagent.settings.cluster import RegistrySettings
 
 T = TypeVar("T")
@@ -33,31 +35,15 @@ class Entry(NamedTuple):
     value: bytes
 
 
-class NodeObjects(NamedTuple):
-    name: str
+@dataclass(frozen=True, kw_only=True)
+class NodeObjects(StoredNode):
     config_map: Object | None
-    stored: Record | Spare | BadRecord | None
-    past: History
-    tombstone: str
     lease: Object | None = None
     """That of the task which the record names, whoever holds it; or the spare's."""
-    lapsed: bool = True
-
-    @property
-    def record(self) -> Record | None:
-        return self.stored if isinstance(self.stored, Record) else None
-
-    @property
-    def drained(self) -> str | None:
-        return (self.record or self.past).drained
 
     @property
     def holds_lease(self) -> bool:
         return self.lease is not None and self.lease.holder == self.name
-
-    @property
-    def beating(self) -> bool:
-        return self.holds_lease and not self.lapsed and not (self.record and self.record.stopped)
 
 
 class Space:
@@ -98,7 +84,14 @@ class Space:
         elif "spare" in entries:
             stored = records.or_bad(records.decode_spare, entries["spare"])
         past = records.decode_history(entries.get("history"))
-        return NodeObjects(name, config_map, stored, past, data.get("tombstone", "")[:1000])
+        return NodeObjects(
+            name=name,
+            stored=stored,
+            past=past,
+            tombstone=data.get("tombstone", "")[:1000],
+            beating=False,
+            config_map=config_map,
+        )
 
     def lease_name(self, own: NodeObjects) -> Name | None:
         if own.record:
@@ -108,45 +101,28 @@ class Space:
     def with_lease(
         self, own: NodeObjects, lease: Object | None, *, excusing: bool = True
     ) -> NodeObjects:
-        lapsed = lease is None or self.api.clock.lapsed(lease, excusing=excusing)
-        return own._replace(lease=lease, lapsed=lapsed)
-
-    def found(self, own: NodeObjects) -> Member | Spare | BadRecord | None:
-        stored, lease = own.stored, own.lease
-        if not isinstance(stored, Record):
-            return None if isinstance(stored, Spare) and not own.beating else stored
-        if not lease or lease.holder != own.name:
+        held, record, damage = lease and lease.holder == own.name, own.record, None
+        if record and not held:
             fate = f"is held by {lease.holder!r:.100}" if lease else "is missing"
-            problem = f"names task {stored.task} of job {stored.job}, whose Lease {fate}"
-            return BadRecord(self.key(own.name), problem, stored.job, stored.task)
-        member = stored.member(present=own.beating)
-        if member.state == "up":
+            problem = f"names task {record.task} of job {record.job}, whose Lease {fate}"
+            damage = BadRecord(self.key(own.name), problem, record.job, record.task)
+        alive = lease and held and not self.api.clock.lapsed(lease, excusing=excusing)
+        beating = bool(alive and not (record and record.stopped))
+        return dataclasses.replace(own, lease=lease, beating=beating, damage=damage)
+
+    def dated(self, own: NodeObjects) -> Member | Spare | BadRecord | None:
+        member, stored, lease = own.found, own.record, own.lease
+        if not (stored and lease and isinstance(member, Member) and member.state == "down"):
             return member
         since = time_of_day(self.down_since(lease, stopped=stored.stopped))
         # The node's own time of stopping is finer, and is taken as far as its clock is right.
         doubt = 2 * RESOLUTION if stored.stopped else 0
         return replace(member, since=min(max(stored.since, since - doubt), since + doubt))
 
-    def node(self, own: NodeObjects) -> Member | Spare:
-        found = self.found(own)
-        if isinstance(found, BadRecord):
-            raise BadRecordError(found)
-        if found is None:
-            raise self.not_member(own)
-        return found
-
     def down_since(self, lease: Object, *, stopped: bool) -> float:
         """On the monotonic clock. Stopping renews a Lease for the last time."""
         clock = self.api.clock
         return min(clock.renewed(lease) if stopped else clock.expiry(lease), time.monotonic())
-
-    def removed(self, own: NodeObjects) -> Removed:
-        return tombstones.removed(self.cluster, own.name, own.tombstone, own.drained)
-
-    def not_member(self, own: NodeObjects) -> NotMemberError:
-        if not own.config_map:
-            self.api.check_namespace()
-        return tombstones.not_member(self.removed(own))
 
     def events(self, own: NodeObjects) -> list[Event]:
         return [*own.past.events, *self.unrecorded_down(own)]
@@ -158,16 +134,14 @@ class Space:
         since = time_of_day(self.down_since(own.lease, stopped=stopped))
         return history.unrecorded_down(own.name, own.past.events, own.record, lambda: since)
 
-    def save(
-        self,
-        own: NodeObjects,
-        stored: Record | Spare | BadRecord | None,
-        events: Iterable[Event] = (),
-        *,
-        drained: str | None,
-        tombstone: str,
-    ) -> NodeObjects:
+    def save(self, own: NodeObjects, update: Update) -> NodeObjects:
         """Write the node's ConfigMap, if it is still as it was read and this changes it."""
+        stored, events, drained, tombstone = (
+            update.stored,
+            update.events,
+            update.drained,
+            update.tombstone,
+        )
         past = History(history.extended(self.events(own), events), drained)
         data = {"node": own.name, "history": records.encode(past).decode()}
         labels = self.names.labels(Role.NODE, node=own.name)
@@ -185,7 +159,7 @@ class Space:
             data["tombstone"] = tombstone
         name = self.names.name(Role.NODE, own.name)
         saved = self.api.ensure(name, Content(labels, data), own.config_map)
-        return self.parse(own.name, saved)._replace(lease=own.lease, lapsed=own.lapsed)
+        return self.with_lease(self.parse(own.name, saved), own.lease)
 
     def stays_silent(self, lease: Object, until: float = math.inf) -> bool:
         """Wait to see for oneself, on one clock, that nobody renews this Lease."""

@@ -1,7 +1,8 @@
 """What spares and metrics need to know of the whole cluster, at a cost that does not grow with it.
 
 A small cluster is simply listed. In a large one the findings are kept in a Lease, and the first
-to find that lapsed lists the cluster for everyone.
+to find that lapsed lists the cluster for everyone. Without that, 1,000 nodes that are scraped
+would each list 1,000 Leases.
 """
 
 import itertools
@@ -11,11 +12,11 @@ from contextlib import suppress
 import msgspec
 
 from nodeagent.kubernetes.errors import WriteConflictError
+from nodeagent.registry.base import Census
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.kubernetes.objects import Content, Object
 from nodeagent.registry.kubernetes.space import Space
 from nodeagent.registry.kubernetes.table import Table, generation_of
-from nodeagent.registry.protocol import Census
 from nodeagent.registry.records import MALFORMED
 
 LARGEST_LISTED = 64

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from nodeagent.model.node import BadRecord, Member, Membership
-from nodeagent.registry.kubernetes import claims
+from nodeagent.registry.kubernetes import leases
 from nodeagent.registry.kubernetes.api import Listed
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.kubernetes.objects import Object, write_order
@@ -47,15 +47,15 @@ class Table:
         return {name: member for name, member in briefs.items() if member}
 
     def is_sound(self, lease: Object) -> bool:
-        return lease.name in self.members or claims.is_pending(self._space, lease)
+        return lease.name in self.members or leases.is_pending(self._space, lease)
 
     def damaged(self) -> list[BadRecord]:
-        leases = (each for _, each in self.of_role(Role.TASK) if not self.is_sound(each))
-        return [bad_lease(each, "was edited, or left by a join that failed") for each in leases]
+        unsound = (each for _, each in self.of_role(Role.TASK) if not self.is_sound(each))
+        return [bad_lease(each, "was edited, or left by a join that failed") for each in unsound]
 
 
 def member_of(space: Space, lease: Object) -> Member | None:
-    member = claims.brief_of(space, lease)
+    member = leases.brief_of(space, lease)
     lapsed = member and member.heartbeat and space.api.clock.lapsed(lease)
     return replace(member, state="down") if member and lapsed else member
 

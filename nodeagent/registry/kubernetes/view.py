@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
-from nodeagent.model.event import Event
 from nodeagent.model.node import BadRecord, Member, Membership
-from nodeagent.registry.kubernetes import claims
+from nodeagent.registry.kubernetes import leases
 from nodeagent.registry.kubernetes.api import Listed, Selection
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.kubernetes.objects import Object
@@ -48,11 +47,10 @@ def follow(space: Space, deadline: float) -> Iterator[Membership]:
             yield (shown := reading.membership)
 
 
-def events(space: Space) -> list[Event]:
+def all_nodes(space: Space) -> Iterator[NodeObjects]:
     config_maps = space.listed(Role.NODE).objects
     table = Table(space, space.listed(Role.TASK, Role.SPARE))
-    nodes = (_node_of(space, each, table) for each in config_maps)
-    return [event for own in nodes if own for event in space.events(own)]
+    return filter(None, (_node_of(space, each, table) for each in config_maps))
 
 
 def _read(space: Space) -> _Reading:
@@ -75,7 +73,7 @@ def _matched(space: Space, config_maps: list[Object], table: Table) -> list[List
     """The members and spares in order of name, and then whatever does not fit together."""
     owners = {each.name: _node_of(space, each, table) for each in config_maps}
     nodes = sorted(filter(None, owners.values()), key=attrgetter("name"))
-    found = {own.name: node for own in nodes if (node := space.found(own))}
+    found = {own.name: node for own in nodes if (node := space.dated(own))}
     unnamed = (name for name, own in owners.items() if own is None)
     bad = [BadRecord(f"configmap/{name}", "does not say whose it is") for name in unnamed]
     for name, brief in table.members.items():
@@ -108,14 +106,14 @@ def roster(
 
     def wait(last: _Reading) -> None:
         until = min(deadline, time.monotonic() + period * random.uniform(0.5, 1))
-        obstacle, leases = space.selection(Role.TASK, node=node or ""), []
+        obstacle, watched = space.selection(Role.TASK, node=node or ""), []
         if missing := progress_of(last.membership, wanted).missing:
             obstacle = Selection.of(space.names.task(missing[-1].job, missing[-1].last_task))
-            leases = [each for each in last.listed.objects if each.name == obstacle.name]
-        space.api.await_change(obstacle, Listed(leases, last.listed.version), until)
+            watched = [each for each in last.listed.objects if each.name == obstacle.name]
+        space.api.await_change(obstacle, Listed(watched, last.listed.version), until)
         # A claim is followed at once by the brief, and one list will do for both.
         claimed = space.api.list(obstacle)
-        if any(claims.is_pending(space, each) for each in claimed.objects):
+        if any(leases.is_pending(space, each) for each in claimed.objects):
             space.api.await_change(obstacle, claimed, until)
 
     return (each.membership for each in reread(lambda: _brief(space, node), wait, deadline))
@@ -126,7 +124,7 @@ def _brief(space: Space, node: str | None) -> _Reading:
     if not table.leases:
         space.api.check_namespace()
     nodes: list[ListedNode] = [each for each in table.members.values() if each.node != node]
-    if node and (whole := space.found(own := space.read(node))):
+    if node and (whole := space.dated(own := space.read(node))):
         listed = table.members.get(own.lease.name) if own.lease else None
         if not isinstance(whole, Member) or (listed and listed.node == node):
             nodes.append(whole)

@@ -1,11 +1,10 @@
 """Collects the writes of one transaction, and keeps the keys that belong together in step."""
 
+import math
 import random
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from nodeagent.model.event import Event
 from nodeagent.model.node import BadRecord, Spare
 from nodeagent.registry import history
 from nodeagent.registry.kv.keyspace import LAST_SEEN_SECONDS, Keyspace, NodeKeys
@@ -14,12 +13,10 @@ from nodeagent.registry.records import (
     History,
     Record,
     SpareRecord,
-    decode,
-    decode_history,
     encode,
     encode_brief,
-    or_bad,
 )
+from nodeagent.registry.stored import Update
 
 
 class Change:
@@ -35,7 +32,7 @@ class Change:
     def commit(self) -> bool:
         for lease in self._leases:
             self._space.store.grant(lease, LAST_SEEN_SECONDS)
-        return self._space.commit(self.writes, self.expect)
+        return not self.writes or self._space.commit(self.writes, self.expect)
 
     def delete(self, *entries: Entry | None) -> None:
         self.writes += [Write(entry.key, None) for entry in entries if entry]
@@ -45,58 +42,66 @@ class Change:
         self._leases.add(lease := self._keys.last_seen_lease(name))
         return lease
 
-    def put_record(self, record: Record) -> None:
-        # The brief follows the record, and is believed only while it is not the older of the two.
-        self.writes += [
-            Write(self._keys.record(record.node), encode(record)),
-            Write(self._keys.brief(record.node), encode_brief(record, random.getrandbits(16))),
-        ]
+    def apply(self, own: NodeKeys, update: Update, lease: int = 0) -> None:
+        """Bring a node's keys in line with an update. `lease` is that of its own heartbeat."""
+        keys, name, stored, before = self._keys, own.name, update.stored, len(self.writes)
+        if isinstance(stored, Record) and stored != own.record:
+            # The brief follows the record, and is believed only while it is not the older.
+            self.writes += [
+                Write(keys.record(name), encode(stored)),
+                Write(keys.brief(name), encode_brief(stored, random.getrandbits(16))),
+            ]
+        if isinstance(stored, Spare):
+            had = own.spare_key.lease if own.spare_key else 0
+            if stored != own.stored or lease not in (0, had):
+                self.writes.append(
+                    Write(keys.spare(name), encode(SpareRecord(stored)), lease or had)
+                )
+        elif not isinstance(stored, BadRecord):
+            self.delete(own.spare_key)
+        if update.stops or update.frees:
+            self.delete(own.presence_key)
+            self.seen_now(name)
+        if update.frees:
+            self._free(own)
+        if update.tombstone != own.tombstone:
+            words = update.tombstone.encode() or None
+            self.writes.append(
+                Write(keys.tombstone(name), words, self.seen_now(name) if words else 0)
+            )
+        if update.events or len(self.writes) > before:
+            self.note(own, update)
 
-    def put_spare(self, spare: Spare, lease: int) -> None:
-        self.writes.append(Write(self._keys.spare(spare.node), encode(SpareRecord(spare)), lease))
+    def note(self, own: NodeKeys, update: Update) -> None:
+        """Every change of a node writes its history, so that revision guards them all.
 
-    def note(
-        self, own: NodeKeys, events: Iterable[Event], drained: str | None, *, member: bool
-    ) -> None:
-        """Every change of a node comes here, so the revision of its history guards them all.
-
-        Release 0.1 writes no history, and a lapse writes nothing, so two more keys are compared.
+        A lapse writes nothing, and a hand may write anything, so two more keys are compared.
         """
         keys, name = self._keys, own.name
-        past = decode_history(own.history).events
-        news = list(events)
-        for down in self._space.unrecorded_down(own, past):
-            news.insert(0, replace(down, time=min(each.time for each in (down, *news))))
-        lease = 0 if member or drained is not None else self.seen_now(name)
-        value = encode(History(history.extended(past, news), drained))
-        self.writes.append(Write(keys.history(name), value, lease))
+        # A lapse is only worked out now, and must not seem to follow what ends it.
+        earliest = min((event.time for event in update.events), default=math.inf)
+        lapse = self._space.history_of(own)[len(own.past.events) :]
+        news = [*(replace(it, time=min(it.time, earliest)) for it in lapse), *update.events]
+        lasting = isinstance(update.stored, Record | BadRecord) or update.drained is not None
+        value = encode(History(history.extended(own.past.events, news), update.drained))
+        self.writes.append(Write(keys.history(name), value, 0 if lasting else self.seen_now(name)))
         self.expect |= {
-            keys.history(name): revision_of(own.history),
-            keys.record(name): revision_of(own.stored),
-            keys.presence(name): revision_of(own.presence),
+            keys.history(name): revision_of(own.history_key),
+            keys.record(name): revision_of(own.record_key),
+            keys.presence(name): revision_of(own.presence_key),
         }
-
-    def remove_node(self, own: NodeKeys, tombstone: str, event: Event, drained: str | None) -> None:
-        """Take a node out of the cluster, free what it holds, and leave it word of why."""
-        keys, name = self._keys, own.name
-        self.note(own, [event], drained, member=False)
-        claims = self.claims_of(own)
-        self.delete(own.stored, own.presence, own.spare, *claims)
-        self.writes += [
-            Write(keys.brief(name), None),
-            Write(keys.tombstone(name), tombstone.encode(), self.seen_now(name)),
-        ]
-        if own.stored or claims:
-            self.writes.append(Write(keys.generation, b""))
 
     def claims_of(self, own: NodeKeys) -> list[Entry]:
         """With no record to go by, every claim is searched for the node's name."""
-        if own.spare and not own.stored:
+        if isinstance(own.stored, Spare):
             return []
-        record = or_bad(decode, own.stored) if own.stored else None
-        if record is None or isinstance(record, BadRecord):
-            reads = [Read(self._keys.claims, prefix=True)]
-        else:
-            reads = [*map(Read, self._keys.claims_of(record))]
-        claims = self._space.read(*reads).values()
-        return [claim for claim in claims if claim.value == own.name.encode()]
+        everything = [Read(self._keys.claims, prefix=True)]
+        reads = map(Read, self._keys.claims_of(own.record)) if own.record else everything
+        return [it for it in self._space.read(*reads).values() if it.value == own.name.encode()]
+
+    def _free(self, own: NodeKeys) -> None:
+        claims = self.claims_of(own)
+        self.delete(own.record_key, *claims)
+        self.writes.append(Write(self._keys.brief(own.name), None))
+        if own.record_key or claims:
+            self.writes.append(Write(self._keys.generation, b""))

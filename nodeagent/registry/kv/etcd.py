@@ -9,6 +9,7 @@ import structlog
 from msgspec import Struct
 
 from nodeagent.errors import UnavailableError
+from nodeagent.registry.credentials import tls_context
 from nodeagent.registry.errors import LeaseLostError
 from nodeagent.registry.kv.gateway import SHORTEST_TRY, Gateway, RefusalError
 from nodeagent.registry.kv.store import Entry, Page, Read, Reply, Write
@@ -172,6 +173,12 @@ class EtcdStore:
     def check_writable(self, key: str) -> None:
         # etcd checks its quota and our permissions before the condition, which never holds.
         self.transact([], [Write(key, b"")], {key: -1})
+
+    def reconnected(self, settings: RegistrySettings) -> "EtcdStore":
+        url = RegistryUrl.parse(str(settings.url))
+        if url.scheme == "etcds":
+            tls_context(settings)  # Raises, before the old certificates are given up.
+        return EtcdStore(url, settings)
 
     def close(self) -> None:
         self._gateway.close()

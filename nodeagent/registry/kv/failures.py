@@ -30,7 +30,12 @@ def explain(error: BaseException, *, tls: bool) -> Failure:
     root = causes[-1]
     if isinstance(root, TimeoutError):
         return Failure("no answer in time")
-    closed = (ConnectionResetError, ssl.SSLEOFError, http.client.BadStatusLine)
+    closed = (
+        ConnectionResetError,
+        ssl.SSLEOFError,
+        ssl.SSLZeroReturnError,
+        http.client.BadStatusLine,
+    )
     if isinstance(root, closed) or getattr(root, "errno", None) == errno.EPIPE:
         other = "etcd:// if it has no TLS" if tls else "etcds:// if it has TLS"
         return Failure(f"it closed the connection (use {other}; {GATEWAY_ADVICE})")

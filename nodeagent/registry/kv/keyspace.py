@@ -2,22 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from nodeagent.errors import UnavailableError
 from nodeagent.model.event import Event
-from nodeagent.model.node import BadRecord, Member, Removed, Spare
-from nodeagent.registry import history, retry, tombstones
-from nodeagent.registry.errors import NotMemberError
+from nodeagent.model.node import BadRecord, Member
+from nodeagent.registry import history
 from nodeagent.registry.kv.layout import Keys
 from nodeagent.registry.kv.store import Entry, Page, Read, Store, Write
 from nodeagent.registry.records import Record, decode, decode_history, decode_spare, or_bad
+from nodeagent.registry.stored import StoredNode
 from nodeagent.settings.cluster import RegistrySettings
 
-LAST_SEEN_SECONDS = 30 * 24 * 3600
+LAST_SEEN_SECONDS = history.MAX_AGE
 
 
 class Generation(NamedTuple):
@@ -33,39 +33,29 @@ class Generation(NamedTuple):
         return cls(number, base, keys.refilling in entries)
 
 
-class NodeKeys(NamedTuple):
-    """The keys of one node, as read at one moment."""
-
-    name: str
-    stored: Entry | None
-    presence: Entry | None
-    spare: Entry | None
-    tombstone: Entry | None
-    history: Entry | None
+@dataclass(frozen=True, kw_only=True)
+class NodeKeys(StoredNode):
+    record_key: Entry | None
+    presence_key: Entry | None
+    spare_key: Entry | None
+    history_key: Entry | None
     generation: Generation
 
     @classmethod
     def of(cls, name: str, keys: Keys, entries: Mapping[str, Entry]) -> Self:
-        stored, presence, spare, tombstone, history = map(entries.get, keys.of_node(name))
-        return cls(name, stored, presence, spare, tombstone, history, Generation.of(keys, entries))
-
-    def record(self) -> Record | None:
-        """Raises BadRecordError."""
-        return decode(self.stored) if self.stored else None
-
-    def node(self) -> Member | Spare | BadRecord | None:
-        if self.stored:
-            return or_bad(lambda e: decode(e).member(present=bool(self.presence)), self.stored)
-        return or_bad(decode_spare, self.spare) if self.spare else None
-
-    def drained(self) -> str | None:
-        found = self.node()
-        return (found if isinstance(found, Member) else decode_history(self.history)).drained
-
-    @property
-    def left_or_evicted(self) -> bool:
-        """Whether it left or was evicted."""
-        return tombstones.left_or_evicted(text_of(self.tombstone))
+        record, presence, spare, tombstone, past = map(entries.get, keys.of_node(name))
+        return cls(
+            name=name,
+            stored=or_bad(decode, record) if record else spare and or_bad(decode_spare, spare),
+            past=decode_history(past),
+            tombstone=text_of(tombstone),
+            beating=bool(presence if record else spare),
+            record_key=record,
+            presence_key=presence,
+            spare_key=spare,
+            history_key=past,
+            generation=Generation.of(keys, entries),
+        )
 
 
 class Keyspace:
@@ -81,12 +71,6 @@ class Keyspace:
         """Of several writes to one key, the last counts."""
         last = {write.key: write for write in writes}
         return self.store.transact([], list(last.values()), expect).committed
-
-    def attempts(self) -> Iterator[int]:
-        return retry.races()
-
-    def contended(self) -> UnavailableError:
-        return retry.contended(self.cluster)
 
     @property
     def generation_read(self) -> Read:
@@ -104,12 +88,6 @@ class Keyspace:
     def node_keys(self, name: str) -> NodeKeys:
         return NodeKeys.of(name, self.keys, self.read(*self.node_reads(name)))
 
-    def removed(self, own: NodeKeys) -> Removed:
-        return tombstones.removed(self.cluster, own.name, text_of(own.tombstone), own.drained())
-
-    def not_member(self, own: NodeKeys) -> NotMemberError:
-        return tombstones.not_member(self.removed(own))
-
     def seconds_down(self, record: Record) -> float:
         """For a member that is down. The store measures it, so clocks need not agree."""
         silence = self.store.age(self.keys.last_seen_lease(record.node))
@@ -124,20 +102,19 @@ class Keyspace:
             return member
         return replace(member, since=time.time() - seconds)
 
-    def unrecorded_down(self, own: NodeKeys, events: Iterable[Event]) -> list[Event]:
-        if own.presence or (own.spare and not own.stored):
-            return []
-        record = or_bad(decode, own.stored) if own.stored else None
-        if isinstance(record, BadRecord):
-            return []
-
+    def history_of(self, own: NodeKeys) -> list[Event]:
         def since() -> float | None:
-            if record:
-                return self.dated(record, present=False).since
+            if own.record:
+                return self.dated(own.record, present=False).since
             silence = self.store.age(self.keys.last_seen_lease(own.name))
             return None if silence is None else time.time() - silence
 
-        return history.unrecorded_down(own.name, events, record, since)
+        silent = not (own.beating or isinstance(own.stored, BadRecord))
+        past = own.past.events
+        return [
+            *past,
+            *(history.unrecorded_down(own.name, past, own.record, since) if silent else ()),
+        ]
 
 
 def entries_of(pages: Iterable[Page]) -> dict[str, Entry]:

@@ -1,6 +1,5 @@
 """Notices a machine's own SQLite registry that came from another machine, inside an image."""
 
-import fcntl
 import os
 import socket
 from pathlib import Path
@@ -34,9 +33,7 @@ def adopt(database: Path) -> None:
     here = _Origin(FORMAT_VERSION, this_machine(), socket.gethostname())
     if _load(database) == here or not os.access(database.parent, os.W_OK):
         return
-    folder = os.open(database.parent, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with state.locked(database.with_name(f"{database.name}.lock")):
         if is_foreign(database) and database.exists():
             aside = database.replace(database.with_name(f"{database.name}.other-machine"))
             log.warning(
@@ -44,8 +41,6 @@ def adopt(database: Path) -> None:
                 hint=f"Empty {database.parent} before you make an image.",
             )
         state.save(_origin_file(database), here)
-    finally:
-        os.close(folder)
 
 
 def _load(database: Path) -> _Origin | None:

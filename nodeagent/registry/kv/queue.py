@@ -1,11 +1,9 @@
-"""Hands out the lowest free task indices to many newcomers at once, without a race.
+"""The queue for a job's free tasks.
 
-Each newcomer puts a ticket in its job's queue, and the one with n tickets ahead of it aims at the
-free index with n free ones below it. A claim removes one ticket and one free index, so everyone
-else's aim stays the same whenever they look. The aim is only a guess: the claim decides.
+A claim removes one ticket and one free index, so everyone else's aim stays the same.
 """
 
-from nodeagent.registry.choice import free_index
+from nodeagent.registry.backend import FreeTasks, free_index
 from nodeagent.registry.kv.layout import TASK_KEY_BASE, Keys
 from nodeagent.registry.kv.store import Page, Read, Store
 
@@ -28,18 +26,14 @@ def aim_from_summary(tickets: Page, tasks: Page) -> int | None:
     return index if len(highest) == tasks.total or (highest and highest[-1] < index) else None
 
 
-def aim(store: Store, keys: Keys, job: str, node: str, size: int | None) -> int | None:
-    """From the whole queue. A node with no ticket aims as if it were last. None if the job is full.
-
-    If those ahead have spoken for every free index, it aims at the lowest: they may be dead.
-    """
+def free_tasks(store: Store, keys: Keys, job: str, node: str) -> FreeTasks:
+    """From the whole queue. A node with no ticket aims as if it were last."""
     reads = [read._replace(limit=None) for read in summary_reads(keys, job)]
     tickets, tasks = store.transact(reads).pages
     queue = [ticket.key for ticket in sorted(tickets.entries, key=lambda entry: entry.revision)]
     own = keys.ticket(job, node)
     taken = _indices(tasks)
-    aims = (free_index(rank, len(taken), taken) for rank in ([*queue, own].index(own), 0))
-    return next((index for index in aims if size is None or index < size), None)
+    return FreeTasks(*(free_index(n, len(taken), taken) for n in ([*queue, own].index(own), 0)))
 
 
 def _indices(tasks: Page) -> list[int]:

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from nodeagent.model.event import Event
-from nodeagent.model.node import Advertisement, BadRecord, Member, Membership, Removed, Spare
-from nodeagent.registry import history
-from nodeagent.registry.kv import operations
-from nodeagent.registry.kv.heartbeat import KvHeartbeat
-from nodeagent.registry.kv.join import Joiner
+from nodeagent.model.node import BadRecord, Member, Membership, Spare
+from nodeagent.registry.base import Census, RegistryOf
+from nodeagent.registry.kv.change import Change
 from nodeagent.registry.kv.keyspace import Generation, Keyspace, NodeKeys, entries_of
 from nodeagent.registry.kv.roster import Roster
+from nodeagent.registry.kv.session import KvSession
 from nodeagent.registry.kv.store import Read, Store, Write
 from nodeagent.registry.kv.view import View
-from nodeagent.registry.protocol import Census, Registry
-from nodeagent.registry.records import decode_history, decode_spare, name_of
+from nodeagent.registry.records import name_of
+from nodeagent.registry.stored import Update
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import RegistrySettings
 
@@ -24,36 +22,51 @@ if TYPE_CHECKING:
     from nodeagent.registry.runs import Runs
 
 
-class KvRegistry(Registry):
+MAX_HISTORIES = 20_000
+# etcd takes at most 128 operations in a transaction.
+FORGOTTEN_AT_ONCE = 100
+
+
+class KvRegistry(RegistryOf[NodeKeys]):
     def __init__(self, store: Store, settings: RegistrySettings) -> None:
         self.cluster = settings.cluster
         self.space = Keyspace(store, settings)
 
-    def check_join(self, settings: Settings) -> None:
-        Joiner(self.space, settings, Advertisement()).check()
+    def read(self, name: str) -> NodeKeys:
+        return self.space.node_keys(name)
 
-    def join(self, settings: Settings, advertisement: Advertisement) -> Member:
-        return Joiner(self.space, settings, advertisement).join()
+    def read_all(self) -> Iterator[NodeKeys]:
+        keys = self.space.keys
+        prefixes = keys.view, keys.history(), keys.tombstone("")
+        entries = self.space.read(*(Read(prefix, prefix=True) for prefix in prefixes))
+        named = (key for key in entries if key.startswith((keys.record(), keys.history())))
+        return (NodeKeys.of(name, keys, entries) for name in sorted(set(map(name_of, named))))
 
-    def heartbeat(self, settings: Settings) -> KvHeartbeat:
-        return KvHeartbeat(self.space, settings)
+    def write(self, node: NodeKeys, update: Update) -> bool:
+        change = Change(self.space)
+        change.apply(node, update)
+        if (done := change.commit()) and update.frees:
+            self._forget_oldest()
+        return done
 
-    def node(self, name: str) -> Member | Spare:
-        own = self.space.node_keys(name)
-        if record := own.record():
-            return self.space.dated(record, present=bool(own.presence))
-        if own.spare:
-            return decode_spare(own.spare)
-        raise self.space.not_member(own)
+    def session(self, settings: Settings, *, serving: bool) -> KvSession:
+        return KvSession(self.space, settings, serving=serving)
 
-    def find(self, name: str) -> Member | Spare | Removed:
-        own = self.space.node_keys(name)
-        return self.node(name) if own.stored or own.spare else self.space.removed(own)
+    def dated(self, node: NodeKeys) -> Member | Spare | BadRecord | None:
+        return self.space.dated(node.record, present=node.beating) if node.record else node.found
 
-    def absent_drains(self) -> list[Removed]:
-        histories = self.space.read(Read(self.space.keys.history(), prefix=True))
-        names = (name_of(key) for key, each in histories.items() if decode_history(each).drained)
-        return [each for each in map(self.find, names) if isinstance(each, Removed)]
+    def history_of(self, node: NodeKeys) -> list[Event]:
+        return self.space.history_of(node)
+
+    def seconds_down(self, node: NodeKeys) -> float:
+        return self.space.seconds_down(node.record) if node.record else 0
+
+    def stray_claims(self, node: NodeKeys) -> BadRecord | None:
+        held = Change(self.space).claims_of(node)
+        return BadRecord(self.space.keys.record(node.name), "is missing") if held else None
+
+    def check_writable(self) -> None:
+        self.space.store.check_writable(self.space.keys.generation)
 
     def membership(self) -> Membership:
         space = self.space
@@ -77,31 +90,6 @@ class KvRegistry(Registry):
         number = Generation.of(self.space.keys, entries_of([generation])).number
         return Census(records.total, present.total, number)
 
-    def drain(
-        self, name: str, reason: str | None, by: str, *, unjoined: bool = False
-    ) -> Member | Spare | Removed:
-        return operations.drain(self.space, name, reason, by, unjoined=unjoined)
-
-    def remove(
-        self, name: str, by: str | None = None, down_for: float | None = None
-    ) -> Member | Spare | BadRecord | None:
-        return operations.remove(self.space, name, by, down_for)
-
-    def events(self, name: str | None = None, since: float = 0) -> list[Event]:
-        space, keys = self.space, self.space.keys
-        everything = [Read(keys.view, prefix=True), Read(keys.history(), prefix=True)]
-        entries = space.read(*(space.node_reads(name) if name else everything))
-        named = (key for key in entries if key.startswith((keys.record(), keys.history())))
-        events: list[Event] = []
-        for node in sorted(set(map(name_of, named))):
-            own = NodeKeys.of(node, keys, entries)
-            recorded = decode_history(own.history).events
-            events += (*recorded, *space.unrecorded_down(own, recorded))
-        return sorted(history.recent(events, since), key=attrgetter("time"))
-
-    def add_event(self, event: Event) -> None:
-        operations.add_event(self.space, event)
-
     def runs(self) -> "Runs":
         from nodeagent.registry.kv.runs import KvRuns  # Most commands can do without.
 
@@ -114,5 +102,19 @@ class KvRegistry(Registry):
         found = self.space.read(Read(self.space.keys.catalog(run, user), prefix=True))
         return [entry.value for entry in found.values()]
 
+    def reconnect(self, settings: Settings) -> None:
+        self.space.store = self.space.store.reconnected(settings.registry)
+
     def close(self) -> None:
         self.space.store.close()
+
+    def _forget_oldest(self) -> None:
+        """An autoscaler can go through nodes faster than their histories lapse."""
+        space = self.space
+        listing = Read(space.keys.history(), prefix=True, values=False)
+        (counted,) = space.store.transact([listing._replace(limit=1)]).pages
+        if counted.total > MAX_HISTORIES:
+            # A history has a lease only while its node is neither a member nor drained.
+            gone = (entry for entry in space.read(listing).values() if entry.lease)
+            oldest = sorted(gone, key=lambda entry: entry.revision)[:FORGOTTEN_AT_ONCE]
+            space.commit((Write(e.key, None) for e in oldest), {e.key: e.revision for e in oldest})

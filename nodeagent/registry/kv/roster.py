@@ -1,7 +1,7 @@
 """The membership in brief, at about 150 bytes a member, and then only what has changed.
 
-It lists the records' keys and the briefs. Where a record is newer than its brief, as when release
-0.1 wrote it, the record is fetched too. Heartbeats are only counted, unless one is missing.
+It lists the records' keys and the briefs. Where a record has no brief, or has been changed by
+hand, it is fetched too. Heartbeats are only counted, unless one is missing.
 """
 
 import heapq
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from nodeagent.model.node import BadRecord, Member, Membership
+from nodeagent.registry import retry
 from nodeagent.registry.kv.keyspace import Generation, Keyspace, entries_of
 from nodeagent.registry.kv.store import Entry, Page, Read
 from nodeagent.registry.membership import assemble, reread
@@ -67,26 +68,20 @@ class Roster:
 
     def follow(self, wanted: Mapping[str, int], deadline: float) -> Iterator[Membership]:
         """All cannot be ready before any one is, so it watches just one that is not."""
-        size = sum(wanted.values())
-        period = max(size / LOOKS_A_SECOND, 1)
-
-        def read() -> Membership:
-            guess = size > PIECE and not self._records.entries and self._briefs_if_fewer_than(size)
-            # A timeout names what the last read found, so that one must be exact.
-            return guess if guess and time.monotonic() < deadline else self.read()
+        period = max(sum(wanted.values()) / LOOKS_A_SECOND, 1)
 
         def wait(last: Membership) -> None:
             until = min(deadline, time.monotonic() + period * random.uniform(0.5, 1))
             self._space.store.await_change(self._obstacle(last, wanted), self._revision, until)
 
-        return reread(read, wait, deadline)
+        return reread(self.read, wait, deadline)
 
     def read(self) -> Membership:
         space, keys = self._space, self._space.keys
         own = [Read(keys.record(self._node)), Read(keys.spare(self._node))] if self._node else []
         whole: list[Read] = []
         mirrors = [self._briefs, self._records, *([self._alive] if self._someone_lapsed else [])]
-        for attempt in space.attempts():
+        for attempt in retry.races():
             reads = [mirror.read() for mirror in mirrors]
             count = Read(keys.presence(), prefix=True, limit=1, values=False)
             reply = space.store.transact([*reads, count, space.generation_read, *own, *whole])
@@ -112,26 +107,7 @@ class Roster:
             spares = [or_bad(decode_spare, spare)] if spare else []
             generation = Generation.of(keys, entries).number
             return assemble(space.cluster, generation, [*nodes, *spares], keys.record)
-        raise space.contended()
-
-    def _briefs_if_fewer_than(self, size: int) -> Membership | None:
-        """To find the records that have changed, etcd loads them all. That can wait for the last.
-
-        Until then no wait can end, so it does no harm if release 0.1 has outdated a brief.
-        """
-        space, read = self._space, self._briefs.read()
-        reply = space.store.transact([read, *space.census_reads, space.generation_read])
-        briefs, records, alive, *rest = reply.pages
-        if not self._briefs.absorb(read, briefs) or not briefs.total == records.total < size:
-            return None
-        listed = sorted(self._briefs.entries.values())
-        found = {it: self._decoded.get(it) or decode_brief(it) for it in listed}
-        members = {it: member for it, member in found.items() if isinstance(member, Member)}
-        if len(members) < len(found) or sum(map(_beats, members.values())) != alive.total:
-            return None
-        self._decoded, self._revision = dict(members), reply.revision
-        generation = Generation.of(space.keys, entries_of(rest)).number
-        return assemble(space.cluster, generation, members.values(), space.keys.record)
+        raise retry.contended(space.cluster)
 
     def _nodes(self) -> tuple[list[Member | BadRecord], list[Entry]]:
         """The members as stored, and the keys of the records that must be fetched first."""

@@ -1,6 +1,5 @@
 """The embedded registry: one SQLite file, for the nodes of one machine."""
 
-import itertools
 import os
 import sqlite3
 import time
@@ -12,12 +11,15 @@ from typing import TypeVar
 from nodeagent.errors import NeedsRootError, NodeAgentError, UnavailableError
 from nodeagent.registry.errors import LeaseLostError
 from nodeagent.registry.kv import origin
+from nodeagent.registry.kv.readers import shake_off_readers
 from nodeagent.registry.kv.store import Entry, Page, Read, Reply, Write, revision_of
+from nodeagent.settings.cluster import RegistrySettings
 from nodeagent.state import make_folder
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"node")
 POLL_SECONDS = 0.1
+LONGEST_WAIT = 1
 TIMEOUTS_UNDER_CONTENTION = 30
 
 SCHEMA = (
@@ -72,12 +74,15 @@ class SqliteStore:
     def age(self, lease: int) -> float | None:
         def work(database: sqlite3.Connection) -> float | None:
             row = database.execute(
-                "SELECT max(:now - renewed, 0) FROM leases WHERE id = :id AND renewed + ttl > :now",
+                "SELECT :now - renewed FROM leases WHERE id = :id AND renewed + ttl > :now",
                 {"id": lease, "now": time.time()},
             ).fetchone()
             return float(row[0]) if row else None
 
-        return self._run(work, write=False)
+        age = self._run(work, write=False)
+        if age is not None and age < 0 and os.access(self._path, os.W_OK):
+            age = self._run(work, write=True)
+        return age and max(age, 0)
 
     def follow(self, prefix: str, deadline: float) -> Iterator[Mapping[str, Entry]]:
         known = None
@@ -96,6 +101,9 @@ class SqliteStore:
     def check_writable(self, key: str) -> None:
         """Trying would create the file, and wait for its lock."""
 
+    def reconnected(self, settings: RegistrySettings) -> "SqliteStore":
+        return self
+
     def close(self) -> None:
         """No connection outlives its transaction, so any thread or child may use the store."""
 
@@ -104,22 +112,26 @@ class SqliteStore:
 
         That is no fault while the others get their writes done, so it goes on waiting.
         """
-        for turn in itertools.count(1):
+        began = progressed = time.monotonic()
+        while True:
             written = self._last_written()
             try:
                 with closing(self._begin(write=write)) as database:
                     if write:
-                        now = {"now": time.time()}
-                        database.execute(f"DELETE FROM entries WHERE lease IN ({LAPSED})", now)
-                        database.execute(f"DELETE FROM leases WHERE id IN ({LAPSED})", now)
+                        _expire_leases(database)
                     result = work(database)
                     database.execute("COMMIT")
-                    break
+                    return result
             except (sqlite3.Error, FileExistsError) as error:
-                crowded = _code(error) == sqlite3.SQLITE_BUSY and self._last_written() != written
-                if not crowded or turn == TIMEOUTS_UNDER_CONTENTION:
+                moved = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_READONLY_DBMOVED
+                if _code(error) != sqlite3.SQLITE_BUSY and not moved:
                     raise self._explain(error) from error
-        return result
+                now = time.monotonic()
+                if self._last_written() != written or (write and shake_off_readers(self._path)):
+                    progressed = now
+                crowded_out = now - began > TIMEOUTS_UNDER_CONTENTION * self._timeout
+                if crowded_out or now - progressed >= self._timeout:
+                    raise self._explain(error) from error
 
     def _last_written(self) -> int | None:
         try:
@@ -137,7 +149,9 @@ class SqliteStore:
             self._path.touch()
             self._path.chmod(0o644)
         if self._path.exists() and not (self._unchecked and origin.is_foreign(self._path)):
-            database = sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
+            database = sqlite3.connect(
+                self._path, timeout=min(self._timeout, LONGEST_WAIT), isolation_level=None
+            )
             try:
                 # A deferred transaction that later writes fails at once when others compete.
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -197,6 +211,14 @@ class SqliteStore:
 
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _expire_leases(database: sqlite3.Connection) -> None:
+    now = {"now": time.time()}
+    # After the clock has gone back, a dead daemon's lease would last for that much longer.
+    database.execute("UPDATE leases SET renewed = :now WHERE renewed > :now", now)
+    database.execute(f"DELETE FROM entries WHERE lease IN ({LAPSED})", now)
+    database.execute(f"DELETE FROM leases WHERE id IN ({LAPSED})", now)
 
 
 def _with_schema(database: sqlite3.Connection) -> sqlite3.Connection:

@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from nodeagent.settings.cluster import RegistrySettings
+
 ABSENT = 0
 """The revision of a key that does not exist."""
 
@@ -103,5 +105,8 @@ class Store(Protocol):
 
     def check_writable(self, key: str) -> None:
         """Raise if the store is known to refuse writes, and write nothing."""
+
+    def reconnected(self, settings: RegistrySettings) -> "Store":
+        """The same store, reached with the credentials as they are now."""
 
     def close(self) -> None: ...

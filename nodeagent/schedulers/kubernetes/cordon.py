@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 from nodeagent.errors import NodeAgentError
+from nodeagent.health.notices import NoticeCode
 from nodeagent.kubernetes.client import Client
 from nodeagent.kubernetes.errors import ForbiddenError, WriteConflictError
 from nodeagent.log import printable
@@ -20,7 +21,6 @@ from nodeagent.schedulers.kubernetes import events
 from nodeagent.schedulers.kubernetes.brake import MANAGER, Brake, Count, Stage
 from nodeagent.schedulers.kubernetes.node import Node, apply
 from nodeagent.schedulers.kubernetes.status import node_condition
-from nodeagent.schedulers.notices import SchedulerCode
 from nodeagent.schedulers.scheduler import NodeView, Shortfall, may_resume
 from nodeagent.settings.publish import PublishSettings
 
@@ -148,6 +148,4 @@ class Cordon:
 
 def _withheld(why: str, remedy: str) -> Condition:
     message = f"pods can still land here, as the Node is not cordoned: {why}"
-    return Condition(
-        SchedulerCode.CORDON_WITHHELD, message, Health.DEGRADED, "cordon", remedy=remedy
-    )
+    return Condition(NoticeCode.CORDON_WITHHELD, message, Health.DEGRADED, "cordon", remedy=remedy)

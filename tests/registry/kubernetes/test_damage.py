@@ -13,7 +13,7 @@ from nodeagent.kubernetes.errors import UnreachableError
 from nodeagent.model.node import Removed, Spare
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import BadRecordError, ConflictError
-from nodeagent.registry.kubernetes import claims, expiry, heartbeat
+from nodeagent.registry.kubernetes import expiry, leases, session
 
 ALONE = {"job_size": 1, "takeover_after": 0.01}
 LEASE = "task.worker.0"
@@ -111,7 +111,7 @@ def test_an_address_stays_taken_without_its_claim_which_comes_back(cluster, obje
     objects.delete(claim)
     with pytest.raises(ConflictError, match="held by node a"):
         cluster.join("b", address="a.test:2222")
-    for _ in range(heartbeat.BEATS_PER_FULL_CHECK):
+    for _ in range(session.BEATS_PER_FULL_CHECK):
         beats.beat(CPU)
     assert claim in objects.names()
 
@@ -195,6 +195,6 @@ def test_the_claim_of_a_newcomer_that_died_lapses(cluster, monkeypatch):
         with contextlib.suppress(UnavailableError, ConflictError):
             return cluster.join("next", address="dies.test:2222", **ALONE)
 
-    monkeypatch.setattr(claims, "PENDING_SECONDS", 1)
+    monkeypatch.setattr(leases, "PENDING_SECONDS", 1)
     assert interrupted(cluster, join, 3, Died())
     assert eventually(another).task == 0

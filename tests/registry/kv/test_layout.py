@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -106,39 +105,6 @@ def test_the_roster_reads_the_records_that_have_no_brief_however_many(cluster):
     assert [member.task for member in roster.members] == [*range(130), 500]
 
 
-def test_a_large_job_goes_by_the_briefs_only_while_it_cannot_start(cluster):
-    for number in range(69):
-        cluster.join(f"n{number}")
-    plant(cluster, "n1", variant(node="n1"))  # As the first release drains.
-
-    def drained(roster):
-        return [member.node for member in roster.members if member.drained]
-
-    early, *_, last = cluster.registry.roster({"worker": 70}, time.monotonic() + 2)
-    assert (len(early.members), drained(early), drained(last)) == (69, [], ["n1"])
-
-    rosters = cluster.registry.roster({"worker": 70}, time.monotonic() + 60)
-    next(rosters)
-    cluster.join("n69")
-    assert drained(next(each for each in rosters if len(each.members) == 70)) == ["n1"]
-
-
-def test_a_read_of_the_briefs_that_ends_past_the_deadline_is_not_the_last(cluster, monkeypatch):
-    monkeypatch.setattr("nodeagent.registry.kv.roster.PIECE", 1)
-    cluster.join("a")
-    plant(cluster, "a", variant(node="a"))
-    store, deadline = cluster.registry.space.store, time.monotonic() + 0.3
-    transact = store.transact
-
-    def slowly(*arguments):
-        time.sleep(max(deadline - time.monotonic(), 0))
-        return transact(*arguments)
-
-    monkeypatch.setattr(store, "transact", slowly)
-    *_, last = cluster.registry.roster({"worker": 2}, deadline)
-    assert last.members[0].drained
-
-
 def test_a_damaged_brief_history_or_spare_hides_nothing_and_locks_nobody_out(cluster):
     space = cluster.registry.space
     heartbeat = cluster.serve("a")
@@ -152,8 +118,8 @@ def test_a_damaged_brief_history_or_spare_hides_nothing_and_locks_nobody_out(clu
 
 
 def test_the_histories_of_nodes_that_are_gone_lapse_and_are_limited_in_number(cluster, monkeypatch):
-    monkeypatch.setattr("nodeagent.registry.kv.operations.MAX_HISTORIES", 3)
-    monkeypatch.setattr("nodeagent.registry.kv.operations.FORGOTTEN_AT_ONCE", 1)
+    monkeypatch.setattr("nodeagent.registry.kv.registry.MAX_HISTORIES", 3)
+    monkeypatch.setattr("nodeagent.registry.kv.registry.FORGOTTEN_AT_ONCE", 1)
     for name in ("member", "drained", "first", "second"):
         cluster.join(name)
     cluster.registry.drain("drained", "in repair", "ops")

@@ -26,6 +26,7 @@ from nodeagent.settings.accelerators import pci_address
 
 PCI_VENDOR = "10de"
 DRIVER = "nvidia"
+CONTROL_DEVICE = "/dev/nvidiactl"
 GPU_CLASSES = ("0300", "0302")
 SWITCH_CLASS = "0680"
 LINK_TO_CPU, LINK_TO_SWITCH = 1, 2
@@ -36,12 +37,19 @@ def find(context: Context, ask: Ask = ask_driver) -> list[Found]:
     source = context.source
     gpus = list(_on_the_bus(source, context.functions))
     bound = [gpu for gpu in gpus if gpu.usable]
-    if not bound:
+    # gVisor passes the driver through, and shows no bus.
+    busless = not context.functions and source.access(CONTROL_DEVICE) != "missing"
+    if not bound and not busless:
         return list(map(Found, gpus))
 
     addresses, timeout = [gpu.pci_address for gpu in bound], context.settings.timeout
     report = source.answer("nvidia", DriverReport, lambda root: ask(root, addresses, timeout))
     report = report or DriverReport()
+    if busless:
+        known = filter(None, (pci_address(each.address or "") for each in report.all()))
+        bound = [
+            Accelerator(type="GPU", vendor="nvidia", pci_address=at, driver=DRIVER) for at in known
+        ]
     version = report.version or source.matching("/sys/module/nvidia/version", r"[\d.]+")
     bound = [_with_procfs(replace(gpu, driver_version=version), report) for gpu in bound]
     unusable = [Found(gpu) for gpu in gpus + bound if not gpu.usable]

@@ -42,7 +42,7 @@ def _each(numbers: str, entry: Entry) -> dict[int, Entry]:
 HARMLESS = Entry(Health.HEALTHY, "the catalogue says to ignore it, or to restart the program")
 CATALOGUE = {
     # Ignore. Xid 45 is the clean-up after another fault, or after a program was killed.
-    **_each("14 37 38 43-45 66 67 93 106-108 121 137 141 152 153 157 160 161", HARMLESS),
+    **_each("14 37 38 43-45 66 67 93 106-108 121 137 141 152 153 157 160-162", HARMLESS),
     # Restart the program.
     **_each("8 11 13 25 31 32 39-41 60 68-72 75-77 80 82-86 88 89 96-105 126-135 139", HARMLESS),
     # The catalogue asks no more for these three, but they show memory that is wearing out.
@@ -64,6 +64,8 @@ CATALOGUE = {
     155: Entry(Health.UNHEALTHY, "NVLink error raised by software"),
     156: Entry(Health.UNHEALTHY, "a part of the GPU was retired"),
     158: Entry(Health.UNHEALTHY, "fatal time-out"),
+    # The catalogue ends at 172. Driver 595 logs this one in kernel_gsp.c.
+    175: Entry(Health.UNHEALTHY, "the GSP firmware timed out after a memory error"),
     # Restart the machine. Xid 79 is one of these, and is reported as `lost`.
     151: Entry(Health.UNHEALTHY, "key rotation failed", REBOOT),
     # A workflow of its own.

@@ -8,7 +8,7 @@ from nodeagent.accelerators.vendors.nvidia.nvml.report import (
 )
 from nodeagent.model.condition import Condition, Health
 
-TRUE = 1
+TRUE, FALSE = 1, 2
 LOOK = "`nvidia-smi -q` has the details under Fabric. Have the switch trays and cables checked."
 # By the shift of a field of two bits.
 FIELDS = {
@@ -27,11 +27,12 @@ FIELDS = {
     6: Condition(
         "fabric_timeout_recovery",
         "it is recovering from an NVLink time-out",
-        Health.DEGRADED,
+        Health.UNHEALTHY,
         remedy=LOOK,
     ),
 }
 CONFIGURATION_SHIFT, CORRECT = 8, 1
+PARTITION_SHIFT = 12
 
 
 def check(gpu: GpuReport) -> Iterator[Condition]:
@@ -41,4 +42,7 @@ def check(gpu: GpuReport) -> Iterator[Condition]:
     yield from (found for shift, found in FIELDS.items() if mask >> shift & 0b11 == TRUE)
     if (cause := mask >> CONFIGURATION_SHIFT & 0b1111) > CORRECT:
         message = f"its NVLink fabric is configured wrongly (cause {cause})"
-        yield Condition("fabric_misconfigured", message, Health.DEGRADED, remedy=LOOK)
+        yield Condition("fabric_misconfigured", message, Health.UNHEALTHY, remedy=LOOK)
+    if mask >> PARTITION_SHIFT & 0b11 == FALSE:
+        message = "it has been assigned to no NVLink partition"
+        yield Condition("fabric_no_partition", message, Health.UNHEALTHY, remedy=LOOK)
