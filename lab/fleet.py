@@ -91,7 +91,7 @@ class Fleet(contextlib.ExitStack):
 
     def report(self, name="default"):
         with self.registry() as registry:
-            return next((r for r in reports(registry.runs(), None)[0] if r.name == name), None)
+            return next((r for r in reports(registry, None)[0] if r.name == name), None)
 
     def incidents(self):
         return [(incident.node, incident.cause) for incident in self.report().incidents]

@@ -9,7 +9,7 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 from structlog.typing import EventDict, WrappedLogger
@@ -24,12 +24,25 @@ ANSI_STYLES = {"critical": "1;31", "error": "1;31", "warning": "1;33", "hint": "
 class _StandardError:
     """Writes lines to standard error. One that cannot be written is dropped."""
 
+    diversion: Callable[[bytes], None] | None = None
+
     def write(self, line: str) -> None:
+        if self.diversion:
+            self.diversion(f"{line}\n".encode(errors="backslashreplace"))
+            return
         with contextlib.suppress(OSError):
             sys.stderr.write(f"{line}\n")
             sys.stderr.flush()
 
     debug = info = warning = error = critical = write
+
+
+_standard_error = _StandardError()
+
+
+def divert(write: Callable[[bytes], None] | None) -> None:
+    """Hand lines to `write` in place of standard error, for a process that must never block."""
+    _standard_error.diversion = write
 
 
 def configure(level: str) -> None:
@@ -42,7 +55,7 @@ def configure(level: str) -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[level.upper()]
         ),
-        logger_factory=lambda *_: _StandardError(),
+        logger_factory=lambda *_: _standard_error,
     )
 
 
@@ -109,7 +122,7 @@ def _send_to_journal(_logger: WrappedLogger, _method: str, event: EventDict) -> 
     entry = "".join(f"{name}={value}\n" for name, value in fields.items())
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as journal:
-            journal.settimeout(JOURNAL_TIMEOUT)
+            journal.settimeout(0 if _standard_error.diversion else JOURNAL_TIMEOUT)
             journal.sendto(entry.encode(), JOURNAL_SOCKET)
     except OSError:
         return f"<{priority}>{message}"

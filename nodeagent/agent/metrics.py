@@ -1,7 +1,9 @@
 """What the daemon knows, as Prometheus metrics."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -12,9 +14,12 @@ from nodeagent.agent.node_state import NodeState
 from nodeagent.agent.space import measure_space
 from nodeagent.disks.status import Storage
 from nodeagent.errors import NodeAgentError
+from nodeagent.model.checkpoint import Catalog
 from nodeagent.model.condition import HEALTH_STATES, NODE_HEALTH_STATES, Condition, worst
 from nodeagent.model.disk import DISK_STATES
 from nodeagent.registry.base import Census, Registry
+from nodeagent.registry.checkpoints import list_catalogs
+from nodeagent.registry.identity import node_name
 
 Sample = tuple[*tuple[object, ...], float]
 """The value of each label, and then the metric's."""
@@ -32,7 +37,19 @@ class NodeCollector(Collector):
         yield from _health(now.description.advertisement.conditions)
         yield from _membership(now, self._registry.cluster)
         yield from _cluster(self._census())
+        yield from _checkpoints(self._catalogs())
         yield from _work(self._daemon)
+
+    def _catalogs(self) -> list[Catalog]:
+        """Those of the runs whose rank 0 is or last was here, so that each has one series."""
+        with suppress(NodeAgentError):
+            here, working = (node_name(self._daemon.settings),), self._daemon.beater.working
+            return [
+                it
+                for it in (list_catalogs(self._registry) if working else ())
+                if it.nodes[:1] == here
+            ]
+        return []
 
     def _census(self) -> Census | None:
         """Counting costs the registry more than a heartbeat does, so only a scrape asks for it."""
@@ -157,6 +174,21 @@ def _cluster(census: Census | None) -> Iterator[Metric]:
         ("generation", "Changes when a task is taken, given up or moved."),
     ):
         yield _number(f"cluster_{name}", about, getattr(census, name) if census else None)
+
+
+def _checkpoints(catalogs: Sequence[Catalog]) -> Iterator[Metric]:
+    yield _gauge(
+        "checkpoint_age_seconds",
+        "The age of a run's last committed checkpoint.",
+        ("run", "user"),
+        ((it.run, it.user, time.time() - it.latest.time) for it in catalogs if it.latest),
+    )
+    yield _gauge(
+        "run_work_lost_seconds",
+        "The training that a run's last incident cost.",
+        ("run", "user"),
+        ((it.run, it.user, it.losses[-1].seconds) for it in catalogs if it.losses),
+    )
 
 
 def _work(daemon: Daemon) -> Iterator[Metric]:

@@ -48,6 +48,10 @@ COMMANDS = {
     "exec": Command("launch", "Jobs"),
     "run": Command("run", "Jobs"),
     "runs": Command("runs", "Jobs"),
+    "logs": Command("logs", "Jobs"),
+    "stop": Command("run_control", "Jobs"),
+    "restart": Command("run_control", "Jobs"),
+    "checkpoints": Command("checkpoints", "Jobs"),
 }
 
 

@@ -9,6 +9,7 @@ from typer import Argument
 
 from nodeagent.errors import NodeAgentError, SettingsError, UsageError
 from nodeagent.model.run import FrameworkName
+from nodeagent.settings.cluster import simple_name
 
 FrameworkArgument = Annotated[
     FrameworkName,
@@ -17,6 +18,9 @@ FrameworkArgument = Annotated[
 CommandArgument = Annotated[
     list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")
 ]
+
+
+RunName = Annotated[str, Argument(metavar="NAME", parser=simple_name, help="The run's name.")]
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """The whole environment of a job."""
 
+import re
 from collections.abc import Mapping
 
 from nodeagent.accelerators import masks
@@ -15,6 +16,11 @@ from nodeagent.model.node import Member
 from nodeagent.registry.connect import registry_url
 
 ALONE = Slot()
+# These would send torchrun, or a program under it, to another job's rendezvous.
+OF_AN_OUTER_LAUNCHER = re.compile(
+    r"PET_(RDZV_(ENDPOINT|ID|CONF)|STANDALONE)|TORCHELASTIC_(RUN_ID|USE_AGENT_STORE|RESTART_COUNT)"
+    r"|ROLE_(RANK|WORLD_SIZE)|GROUP_WORLD_SIZE"
+)
 
 
 def job_environment(
@@ -47,7 +53,10 @@ def job_environment(
         for name, value in masking.items()
         if name in environ and environ[name] != value
     )
-    variables = masking | launch.variables | routes | ours
+    outer = sorted(name for name in environ if OF_AN_OUTER_LAUNCHER.fullmatch(name))
+    if outer:
+        overruled += (f"left out {', '.join(outer)}, which another launcher seems to have set",)
+    variables = dict.fromkeys(outer) | masking | launch.variables | routes | ours
     return Launch(variables, launch.listens, launch.warnings + overruled)
 
 

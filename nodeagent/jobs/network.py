@@ -10,7 +10,7 @@ import psutil
 
 from nodeagent.jobs.frameworks.framework import MAX_VARIABLE_BYTES, Variables
 from nodeagent.model.address import Address
-from nodeagent.registry.identity import LOOPBACK, is_loopback, own_host
+from nodeagent.registry.identity import LOOPBACK, interfaces_by_preference, is_loopback, own_host
 from nodeagent.settings import Settings
 
 NCCL_INTERFACE = "NCCL_SOCKET_IFNAME"
@@ -26,6 +26,9 @@ def local_end(address: str, settings: Settings) -> tuple[str, str | None]:
     host = Address.parse(address).host
     if host not in interfaces:  # It is a DNS name, or is translated on its way here.
         host = LOOPBACK if is_loopback(host) else own_host(settings)
+    if interfaces.get(host) == "lo" and not is_loopback(host):
+        # A routed host keeps its address there, and peers reach it through its uplinks.
+        return host, next(interfaces_by_preference(any_that_is_up=False), None)
     return host, interfaces.get(host)
 
 

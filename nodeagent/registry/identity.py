@@ -44,7 +44,7 @@ def own_host(settings: Settings) -> str:
     interfaces = psutil.net_if_addrs()
     hosts = (
         found.address
-        for name in _interfaces_by_preference(any_that_is_up=shared)
+        for name in interfaces_by_preference(any_that_is_up=shared)
         for found in interfaces.get(name, ())
         if found.family in (socket.AF_INET, socket.AF_INET6)
     )
@@ -96,7 +96,7 @@ def _source_toward(endpoint: Address) -> str | None:
     return None
 
 
-def _interfaces_by_preference(*, any_that_is_up: bool) -> Iterator[str]:
+def interfaces_by_preference(*, any_that_is_up: bool) -> Iterator[str]:
     """Those with a default route come first: IPv4 before IPv6, and the lowest metric first."""
     ipv4 = ((int(row[6]), row[0]) for row in _routes("route") if row[7] == "00000000")
     ipv6 = ((int(row[5], 16), row[9]) for row in _routes("ipv6_route") if row[1] == "00")

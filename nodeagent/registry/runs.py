@@ -5,6 +5,7 @@ No operation spans several records, and none compares the clocks of two machines
 
 import functools
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol
@@ -13,11 +14,14 @@ import msgspec
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.model.address import Address
-from nodeagent.model.run import MAX_SIZE, Participant, Run
+from nodeagent.model.run import MAX_SIZE, Participant, Run, RunState
 from nodeagent.registry.errors import CloneError
 from nodeagent.settings.cluster import simple_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A larger document is stored compressed.
+MAX_PLAIN_BYTES = 64 * 1024
+MAX_UNPACKED_BYTES = 16 * 2**20
 # Under what etcd takes in one request, and Kubernetes in one object.
 MAX_RUN_BYTES = 1_000_000
 MAX_PARTICIPANT_BYTES = 16 * 1024
@@ -93,12 +97,13 @@ def check_session(name: str, participant: Participant, listed: Participant | Non
         )
 
 
-class _Header(msgspec.Struct):
+class _Header(msgspec.Struct, omit_defaults=True):
     format_version: int
 
 
 class _RunFile(_Header):
-    run: Run
+    run: Run | None = None
+    packed: bytes | None = None
 
 
 class _ParticipantFile(_Header):
@@ -107,6 +112,9 @@ class _ParticipantFile(_Header):
 
 def encode_run(run: Run) -> bytes:
     data = msgspec.json.encode(_RunFile(FORMAT_VERSION, run))
+    if len(data) > MAX_PLAIN_BYTES:
+        packed = zlib.compress(msgspec.json.encode(run), 1)
+        data = msgspec.json.encode(_RunFile(FORMAT_VERSION, packed=packed))
     if len(data) > MAX_RUN_BYTES:
         raise NodeAgentError(
             f"the run's document has {len(data)} bytes, and the limit is {MAX_RUN_BYTES}",
@@ -119,17 +127,21 @@ def decode_run(name: str, data: bytes) -> Run:
     """Anyone who can write to the registry may have made this, and its hosts reach a job."""
     try:
         _check_header(data, MAX_RUN_BYTES)
-        run = msgspec.json.decode(data, type=_RunFile).run
+        file = msgspec.json.decode(data, type=_RunFile)
+        unpacked = zlib.decompressobj().decompress(file.packed or b"", MAX_UNPACKED_BYTES)
+        run = file.run or msgspec.json.decode(unpacked, type=Run)
         if len(run.seats) != (run.spec.size if run.attempts else 0):
             raise ValueError("its ranks do not match its size")
-        if run.state != "waiting" and not run.attempts:
+        if run.state not in (RunState.WAITING, RunState.CANCELLED) and not run.attempts:
             raise ValueError(f"it is {run.state}, with no attempt")
-        if run.state in ("stopping", "failed") and not run.incidents:
+        if run.state in (RunState.STOPPING, RunState.FAILED) and not run.incidents:
             raise ValueError(f"it is {run.state}, with no incident")
         _check_name(run.leader)
-        for seat in run.seats:
-            _check_node(seat.node, seat.host)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        if any((each.rank or 0) >= run.spec.size for each in run.incidents):
+            raise ValueError("an incident is of a rank that it lacks")
+        for node, host in {(it.node, it.host) for them in (run.contacts, run.moves) for it in them}:
+            _check_node(node, host)
+    except (msgspec.DecodeError, ValueError, RecursionError, zlib.error) as error:
         raise BadRunError(
             f"the record of run {name} cannot be read: {error!s:.200}",
             hint="It was kept as it is. Upgrade nodeagent, or use another --name.",

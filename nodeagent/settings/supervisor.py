@@ -16,6 +16,8 @@ PEER_PORTS = 100
 
 
 class SupervisorSettings(Section, frozen=True):
+    """How `nodeagent run` keeps a job running."""
+
     name: Annotated[str, Clean(simple_name)] = "default"
     """The run's name."""
     max_restarts: Annotated[int, Meta(ge=0, lt=2**31)] = 3
@@ -38,7 +40,7 @@ class SupervisorSettings(Section, frozen=True):
     """Allow a node a rank in this run beside ranks in others."""
     grace: Annotated[float, Meta(ge=0, le=24 * 3600)] = 30
     """Seconds from SIGTERM to SIGKILL, to save a checkpoint."""
-    silence: Annotated[float, Meta(ge=2, le=3600)] = 4
+    silence: Annotated[float, Meta(ge=2, le=3600)] = 15
     """A node that answers neither peers nor registry for so many seconds is lost."""
     gather: Delay = 2
     """The first attempt waits until no node has arrived for so many seconds."""
@@ -62,10 +64,10 @@ class SupervisorSettings(Section, frozen=True):
 
     @property
     def ttl(self) -> float:
-        """A node's record lapses after half the silence, and the leader waits out the rest."""
-        return self.silence / 2
+        """After so long a node's record lapses, and its peers are asked about it."""
+        return min(self.silence / 2, 2)
 
     @property
     def settle(self) -> float:
         """How long every node is given to find the registry again after an outage."""
-        return 3 * self.silence
+        return 6 * self.ttl

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.run import messages
 from nodeagent.jobs.run.state_machine import StateMachine
-from nodeagent.model.run import Fault, Offer, Participant, Spec
+from nodeagent.jobs.run.watcher import judge
+from nodeagent.model.run import Cause, Fault, NodeOffer, Participant, Spec
+from nodeagent.model.stack import StackSummary
 from nodeagent.registry.runs import NOTHING, Stored, decode_run, encode_run
 from nodeagent.settings import Settings
 from nodeagent.settings.cluster import NodeSettings
@@ -21,14 +23,14 @@ from nodeagent.settings.supervisor import SupervisorSettings
 
 TICK = 0.25
 TAKEOVER_AFTER = 60
-SIGTERM = Fault("preempted", "got SIGTERM")
+SIGTERM = Fault(Cause.PREEMPTED, "got SIGTERM")
 
 
 class World:
     def __init__(self, size, seed=0, **options):
         self.random = random.Random(seed)
         self.now = 0
-        self.spec = Spec("torch", size)
+        self.spec = Spec("torch", size, command="train")
         self.settings = Settings(
             node=NodeSettings(takeover_after=TAKEOVER_AFTER),
             supervisor=SupervisorSettings(**options),
@@ -42,6 +44,7 @@ class World:
         """The run and the node, each time processes were started."""
         self.numbers = itertools.count(1)
         self.away = False
+        self.firewalled = False
         self._agenda = []
         self._tick()
 
@@ -127,6 +130,7 @@ class World:
             self.records = {k: v for k, v in self.records.items() if k not in lapsed}
             self.changed()
         for node in self.nodes.values():
+            node.ping()
             node.tell(lambda: None)
 
 
@@ -141,11 +145,17 @@ class Node:
 
     def __init__(self, world, name, spec, waited=0, **offer):
         self.world, self.name = world, name
-        self.offer = Offer(f"{name}.test", **offer)
+        self.offer = NodeOffer(f"{name}.test", **offer)
         self.process = None
         self.alive, self.cut, self.paused = True, False, False
         self.mute = False
         """Its beats are lost, though all else gets through."""
+        self.without_registry = False
+        self.unreachable = set()
+        """The peers that it cannot reach, though they may reach it."""
+        self.switched_off = False
+        self.stack = StackSummary("in the collective", waiting=True)
+        self._peers, self._anyone_answered = {}, False
         self.seconds_to_stop = 0.1
         self.killed_without_grace = False
         self.exit_code = self.error = None
@@ -177,7 +187,8 @@ class Node:
         self.alive, self.process = False, None
 
     def resume(self):
-        self.paused = self.cut = False
+        self.paused = self.cut = self.without_registry = False
+        self.unreachable = set()
         held, self._held = self._held, []
         for callback in held:
             self.tell(callback)
@@ -190,11 +201,15 @@ class Node:
     def preempt(self):
         self.tell(lambda: self.machine.leave(SIGTERM, 143, self.world.now))
 
-    def end(self, exit_code, process=None):
+    def end(self, exit_code, process=None, error=None):
         """The program exits."""
         if self.process and process in (None, self.process):
             self.process = None
-            fault = Fault("crashed", f"exited with {exit_code}") if exit_code else None
+            fault = (
+                Fault(Cause.CRASHED, f"exited with {exit_code}", error or str(exit_code))
+                if exit_code
+                else None
+            )
             self.tell(lambda: self.machine.program_ended(exit_code, fault))
             self.tell(self.machine.processes_gone)
 
@@ -221,7 +236,11 @@ class Node:
 
     def _exchange(self, action, otherwise=lambda: None):
         def arrive():
-            (otherwise if self.cut or self.paused or self.world.away else action)()
+            (
+                otherwise
+                if self.cut or self.paused or self.without_registry or self.world.away
+                else action
+            )()
 
         self.world.after(self.world.random.expovariate(50), arrive)
 
@@ -267,6 +286,46 @@ class Node:
         self._followed = [node]
         self._seen.pop("participants", None)
         self.catch_up()
+
+    def watch(self, peers):
+        self._peers = {peer: self._peers.get(peer, (False, 0, None)) for peer in peers}
+        self.world.after(0, self.ping)
+
+    def ping(self):
+        """As the watcher does, whose own judgement it uses."""
+        world = self.world
+        for peer, (answered, silent_for, told) in (
+            list(self._peers.items()) if self.alive and not self.paused else ()
+        ):
+            other = world.nodes[peer.node]
+            barred = world.firewalled or self.cut or other.cut or peer.node in self.unreachable
+            silent = barred or other.switched_off or (other.paused and other.alive)
+            answers = not silent and other.alive and other._session == peer.session
+            self._anyone_answered |= answers
+            answered, silent_for = answered or answers, 0 if answers else silent_for + TICK
+            refused = not silent and not other.alive
+            reach = (
+                judge(
+                    answered,
+                    refused,
+                    silent_for,
+                    self._anyone_answered,
+                    world.settings.supervisor.silence,
+                )
+                or told
+            )
+            self._peers[peer] = answered, silent_for, reach
+            if reach != told:
+                self.machine.saw_reach(peer.session, reach)
+
+    def reserve_machine(self, wanted):
+        return wanted
+
+    def take_stacks(self):
+        self.world.after(0.3, lambda: self.tell(lambda: self.machine.took_stacks(self.stack)))
+
+    def abort(self):
+        self.terminate()
 
     def say(self, _level, text):
         self.said.append(text)

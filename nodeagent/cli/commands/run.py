@@ -7,7 +7,8 @@ from typer import Exit, Option
 from nodeagent.cli import options
 from nodeagent.cli.job_io import CommandArgument, FrameworkArgument
 from nodeagent.config import Config
-from nodeagent.jobs.run.supervisor import supervise
+from nodeagent.errors import UsageError
+from nodeagent.jobs.run.preflight import digest_of, user_name
 from nodeagent.model.run import MAX_SIZE, Spec
 
 FLAGS = (
@@ -24,7 +25,35 @@ FLAGS = (
         float,
         "--hang-timeout",
         "SECONDS",
-        "A node has failed after so long with no output and no touch of its progress file.",
+        "The program has hung after so long with no output and no touch of its progress file.",
+    ),
+    options.Flag(
+        "supervisor.start_timeout",
+        float,
+        "--start-timeout",
+        "SECONDS",
+        "Takes the place of --hang-timeout until an attempt's first output or touch.",
+    ),
+    options.Flag(
+        "supervisor.prepare",
+        str,
+        "--prepare",
+        "COMMAND",
+        "A shell command that must succeed on a node before that can take a rank.",
+    ),
+    options.Flag(
+        "supervisor.any_command",
+        bool,
+        "--any-command",
+        None,
+        "Allow the nodes to differ in command or user.",
+    ),
+    options.Flag(
+        "supervisor.share",
+        bool,
+        "--share",
+        None,
+        "Allow a node a rank in this run beside ranks in others.",
     ),
     options.Flag(
         "supervisor.grace",
@@ -46,6 +75,32 @@ def run(
     per_device: Annotated[
         bool, Option("--per-device", help="Start COMMAND once for each accelerator.")
     ] = False,
+    on: Annotated[
+        list[str] | None,
+        Option(
+            "--on",
+            metavar="PATTERN",
+            help="Start this line on these nodes over ssh, and follow the run.",
+        ),
+    ] = None,
+    checkpoints: Annotated[
+        bool, Option("--checkpoints", help="Keep the run's checkpoints on the local SSDs.")
+    ] = False,
+    fresh: Annotated[
+        bool, Option("--fresh", help="With --checkpoints: do not resume from an earlier run's.")
+    ] = False,
+    detached: Annotated[bool, Option("--detach", hidden=True)] = False,
 ) -> None:
     """Keep COMMAND running on N of the nodes on which this line is started. The rest stand by."""
-    raise Exit(supervise(Spec(framework, size, per_device), command, config))
+    if fresh and not checkpoints:
+        raise UsageError("--fresh needs --checkpoints")
+    if on:
+        from nodeagent.cli.run_on import run_on
+
+        raise Exit(run_on(on, size, config.settings))
+    from nodeagent.jobs.remote.start import detach
+    from nodeagent.jobs.run.supervisor import supervise
+
+    program = digest_of(command), user_name(), config.settings.supervisor.any_command
+    spec = Spec(framework, size, per_device, checkpoints, fresh, *program)
+    raise Exit(supervise(spec, command, config, detach if detached else lambda: None))

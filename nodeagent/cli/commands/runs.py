@@ -22,6 +22,6 @@ def runs(
 ) -> None:
     """Show each run's state, ranks, standbys and incidents."""
     with open_registry(settings) as registry:
-        found, problems = reports(registry.runs(), name)
+        found, problems = reports(registry, name)
     warn(problems)
     show_runs(found, whole=name is not None, as_json=as_json)

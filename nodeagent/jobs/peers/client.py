@@ -2,6 +2,7 @@
 
 import socket
 from contextlib import ExitStack, suppress
+from typing import Self
 
 from msgspec import Struct
 
@@ -12,7 +13,8 @@ from nodeagent.jobs.peers.errors import (
     PeerSilentError,
 )
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link, Message, Service, as_peer_errors
+from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link, Message, as_peer_errors
+from nodeagent.model.run import Contact
 
 
 class Peer(Struct, frozen=True, array_like=True):
@@ -22,10 +24,13 @@ class Peer(Struct, frozen=True, array_like=True):
     port: int
     key: str
 
+    @classmethod
+    def of(cls, contact: Contact, *, copier: bool = False) -> Self:
+        """A supervisor, or its copier of checkpoints. Nothing listens on port 0."""
+        return cls(contact.host, (*contact.peer_ports, 0, 0)[copier], contact.session)
 
-def connect(
-    identity: Identity, peer: Peer, timeout: float, service: Service = Service.SUPERVISOR
-) -> Link:
+
+def connect(identity: Identity, peer: Peer, timeout: float) -> Link:
     """Open a link, on which each step may take `timeout` seconds."""
     try:
         context = identity.context(peer.key, server=False)
@@ -33,7 +38,7 @@ def connect(
         raise PeerHungUpError(f"the record of {peer.host} holds no valid key") from None
     with _dial(peer, timeout) as plain, as_peer_errors(), ExitStack() as on_failure:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        plain.sendall(GREETING.pack(PROTOCOL, service, identity.key.encode()))
+        plain.sendall(GREETING.pack(PROTOCOL, identity.key.encode()))
         link = Link(on_failure.enter_context(context.wrap_socket(plain)), peer.key, timeout)
         on_failure.pop_all()
         return link
@@ -56,11 +61,9 @@ def _dial(peer: Peer, timeout: float) -> socket.socket:
 class Client:
     """Asks one peer again and again, over a link that it keeps open. For one thread at a time."""
 
-    def __init__(
-        self, identity: Identity, peer: Peer, service: Service = Service.SUPERVISOR
-    ) -> None:
+    def __init__(self, identity: Identity, peer: Peer) -> None:
         self.peer = peer
-        self._identity, self._service = identity, service
+        self._identity = identity
         self._link: Link | None = None
 
     def ask(self, request: Struct, reply: type[Message], timeout: float) -> Message:
@@ -71,7 +74,7 @@ class Client:
         if self._link:
             with suppress(PeerHungUpError):
                 return self._ask_on(self._link, request, reply, timeout)
-        self._link = connect(self._identity, self.peer, timeout, self._service)
+        self._link = connect(self._identity, self.peer, timeout)
         return self._ask_on(self._link, request, reply, timeout)
 
     def close(self) -> None:

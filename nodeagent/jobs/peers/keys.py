@@ -14,6 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from nodeagent.jobs.memory_file import memory_file
+
 KEY_LENGTH = 43
 CONTEXTS_KEPT = 32
 # Certificates hold at any time that a node's clock may show. A key ends with its process.
@@ -55,7 +57,7 @@ class Identity:
         if server:
             context.num_tickets = 0
         # `ssl` takes a key only by a path.
-        with os.fdopen(os.memfd_create("peer-key"), "wb", buffering=0) as memory:
+        with os.fdopen(memory_file("peer-key"), "wb", buffering=0) as memory:
             memory.write(self._chain)
             context.load_cert_chain(f"/proc/self/fd/{memory.fileno()}")
         return context

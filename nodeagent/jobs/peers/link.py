@@ -1,7 +1,7 @@
 """One connection between two peers, and what travels on it.
 
-The caller opens with a greeting in the clear: the protocol's version, the service it wants, and its
-public key. TLS follows. Inside it, a message is its length, its type's name and its MessagePack.
+The caller opens with a greeting in the clear: the protocol's version, and its public key.
+TLS follows. Inside it, a message is its length, its type's name and its MessagePack.
 A stream is plain bytes, whose length an earlier message gave.
 """
 
@@ -10,7 +10,6 @@ import ssl
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 from typing import Self, TypeVar
 
 import msgspec
@@ -20,18 +19,11 @@ from nodeagent.jobs.peers.errors import PeerFailedError, PeerHungUpError, PeerSi
 from nodeagent.jobs.peers.keys import KEY_LENGTH
 
 PROTOCOL = b"nap1"
-GREETING = struct.Struct(f"!{len(PROTOCOL)}sB{KEY_LENGTH}s")
+GREETING = struct.Struct(f"!{len(PROTOCOL)}s{KEY_LENGTH}s")
 LENGTH = struct.Struct("!I")
 MAX_MESSAGE_BYTES = 4 * 2**20
 
 Message = TypeVar("Message", bound=Struct)
-
-
-class Service(IntEnum):
-    """Which process of a node a caller wants. All share the supervisor's port."""
-
-    SUPERVISOR = 0
-    CHECKPOINTS = 1
 
 
 class Envelope(Struct, frozen=True, array_like=True):

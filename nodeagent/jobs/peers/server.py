@@ -17,14 +17,11 @@ from dataclasses import dataclass
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers.handlers import IDLE_SECONDS, Handlers
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link, Service
+from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link
 
 MAX_CALLERS = 128
 SECONDS_TO_PROVE = 10
 SECONDS_WITHOUT_SOCKETS = 0.1
-
-Diversion = Callable[[socket.socket, str], None]
-"""Is lent a connection that has greeted, with the key that it has yet to prove. Must not block."""
 
 
 @dataclass
@@ -52,15 +49,10 @@ class Server:
         self._identity, self._trusts = identity, trusts
         self._listener = _listen(host, ports)
         self.port: int = self._listener.getsockname()[1]
-        self._diversions: dict[int, Diversion] = {}
         self._callers: dict[int, _Caller] = {}
         self._selector = selectors.DefaultSelector()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="peer-server", daemon=True)
-
-    def divert(self, service: Service, diversion: Diversion) -> None:
-        """Pass the callers of a service on to another process, which does the handshake."""
-        self._diversions[service] = diversion
 
     def start(self) -> None:
         self._thread.start()
@@ -133,19 +125,14 @@ class Server:
             if not (more := caller.connection.recv(missing)):
                 raise ConnectionAbortedError
             caller.greeting += more
-        protocol, service, key = GREETING.unpack(caller.greeting)
+        protocol, key = GREETING.unpack(caller.greeting)
         caller.key = key.decode(errors="replace")
         if protocol != PROTOCOL or not self._trusts(caller.key):
             raise PermissionError
-        if service == Service.SUPERVISOR:
-            caller.connection = self._identity.context(caller.key, server=True).wrap_socket(
-                caller.connection, server_side=True, do_handshake_on_connect=False
-            )
-            self._hold(caller, selectors.EVENT_READ)
-            return
-        with caller.connection:
-            if diversion := self._diversions.get(service):
-                diversion(caller.connection, caller.key)
+        caller.connection = self._identity.context(caller.key, server=True).wrap_socket(
+            caller.connection, server_side=True, do_handshake_on_connect=False
+        )
+        self._hold(caller, selectors.EVENT_READ)
 
 
 def _listen(host: str, ports: Iterable[int]) -> socket.socket:

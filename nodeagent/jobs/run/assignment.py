@@ -5,33 +5,21 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from nodeagent.jobs.run import placement
+from nodeagent.jobs.run import judgement, placement
+from nodeagent.jobs.run.judgement import fault_of, why_unfit
 from nodeagent.jobs.run.liveness import LeaderView
 from nodeagent.jobs.task_view import listing
-from nodeagent.model.run import MAX_INCIDENTS, MAX_MESSAGE_LENGTH, Fault, Participant, Run, Seat
+from nodeagent.model.run import MAX_INCIDENTS, MAX_MESSAGE_LENGTH, Move, Participant, Run, Seat
 from nodeagent.settings.supervisor import SupervisorSettings
 
 # Nodes that keep arriving put off the first attempt by no more than this many times `gather`.
 LONGEST_GATHERING = 5
+MOST_MOVES_KEPT = 500
 
 
 def fill(run: Run, view: LeaderView, gone: Collection[str], settings: SupervisorSettings) -> Run:
     """The run with a node in every seat, or else with `waiting_for` set."""
     return _refill(run, view, gone, settings) if run.seats else _first(run, view, settings)
-
-
-def fault_of(participant: Participant, devices: str) -> Fault | None:
-    """Why it can hold no rank among nodes with these devices."""
-    offer = participant.offer
-    if not offer.fault and offer.devices != devices:
-        return Fault("unhealthy", f"has {_described(offer.devices)}, not {_described(devices)}")
-    return offer.fault
-
-
-def why_unfit(participant: Participant, devices: str) -> str | None:
-    """Why it is given no new rank."""
-    fault = fault_of(participant, devices)
-    return fault.message if fault else participant.offer.not_ready
 
 
 def _first(run: Run, view: LeaderView, settings: SupervisorSettings) -> Run:
@@ -51,9 +39,13 @@ def _first(run: Run, view: LeaderView, settings: SupervisorSettings) -> Run:
     if view.outdated:
         return replace(run, waiting_for="any nodes that are just finding the registry again")
     stays = sorted((view.present_for[each.node] for each in candidates), reverse=True)
-    if stays[-1] < settings.gather and stays[size - 1] < LONGEST_GATHERING * settings.gather:
+    if (
+        not run.claiming
+        and stays[-1] < settings.gather
+        and stays[size - 1] < LONGEST_GATHERING * settings.gather
+    ):
         return replace(run, waiting_for="any other nodes that are just starting")
-    seats = tuple(map(_seat, placement.choose(candidates, size)))
+    seats = tuple(map(_seat, placement.near_their_checkpoints(candidates, size)))
     return replace(run, seats=seats, devices=devices, waiting_for="")
 
 
@@ -70,14 +62,7 @@ def _refill(run: Run, view: LeaderView, gone: Collection[str], settings: Supervi
             holes[rank] = seat.place
         else:
             unsure.append(seat.node)
-    seated = {seat.node for seat in run.seats}
-    standbys = [
-        each
-        for each in view.present.values()
-        if each.node not in seated
-        and each.cleared >= run.attempts
-        and not why_unfit(each, run.devices)
-    ]
+    standbys = judgement.fit_standbys(run, view)
     taking = placement.substitutes(holes, standbys, run.swapped_out)
     if unsure or len(taking) < len(holes):
         note = f"word from {listing(unsure)}"
@@ -87,14 +72,27 @@ def _refill(run: Run, view: LeaderView, gone: Collection[str], settings: Supervi
         seats = tuple(replace(seat, vacant=rank in holes) for rank, seat in enumerate(run.seats))
         return replace(run, seats=seats, waiting_for=note)
 
-    failing = {r: run.seats[r].place for r in kept if run.seats[r].failures >= settings.swap_after}
+    unreliable = {
+        rank
+        for rank, seat in enumerate(run.seats)
+        if seat.failures >= settings.swap_after or judgement.keeps_dropping_out(run, seat.node)
+    }
+    yielding = unreliable | {found.rank for found in judgement.own_ailments(run, view)}
+    failing = {rank: run.seats[rank].place for rank in kept if rank in yielding}
     barred = {*run.swapped_out, *(each.node for each in taking.values())}
     swaps = placement.substitutes(failing, [s for s in standbys if s.node not in barred], ())
     holders = kept | taking | swaps
+    moves = (
+        Move(rank, run.attempts, seat.node, seat.host)
+        for rank, seat in enumerate(run.seats)
+        if holders[rank].node != seat.node
+    )
+    swapped_out = (run.seats[rank].node for rank in sorted(unreliable & {*swaps, *taking}))
     return replace(
         run,
+        moves=(*run.moves, *moves)[-MOST_MOVES_KEPT:],
         seats=tuple(_seat(holders[rank], seat) for rank, seat in enumerate(run.seats)),
-        swapped_out=(*run.swapped_out, *(run.seats[rank].node for rank in swaps))[-MAX_INCIDENTS:],
+        swapped_out=(*run.swapped_out, *swapped_out)[-MAX_INCIDENTS:],
         waiting_for="",
     )
 
@@ -108,7 +106,15 @@ def _loses_rank(holder: Participant, seat: Seat, devices: str) -> bool:
 def _seat(holder: Participant, before: Seat | None = None) -> Seat:
     failures = before.failures if before and before.node == holder.node else 0
     offer = holder.offer
-    return Seat(holder.node, holder.session, offer.host, holder.port, offer.place, failures)
+    return Seat(
+        holder.node,
+        holder.session,
+        offer.host,
+        holder.port,
+        offer.place,
+        failures,
+        peer_ports=holder.peer_ports,
+    )
 
 
 def _shortage(count: int, purpose: str, devices: str, view: LeaderView) -> str:
@@ -119,7 +125,3 @@ def _shortage(count: int, purpose: str, devices: str, view: LeaderView) -> str:
         if (why := why_unfit(each, devices))
     )
     return wanted + purpose + (f"; {listing(passed_over)}" if passed_over else "")
-
-
-def _described(devices: str) -> str:
-    return devices or "no accelerator"

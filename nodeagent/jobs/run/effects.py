@@ -1,8 +1,9 @@
 """All that a node's state machine can do to the world. No call waits for its outcome."""
 
+from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
-from nodeagent.model.run import Participant, Run
+from nodeagent.model.run import Contact, Participant, Run
 
 
 class Proposal(NamedTuple):
@@ -28,9 +29,21 @@ class Effects(Protocol):
 
     def reserve_port(self) -> int: ...
 
+    def watch(self, peers: Collection[Contact]) -> None:
+        """From now on, `saw_reach` tells of these."""
+
+    def reserve_machine(self, wanted: bool) -> bool:
+        """Keep other runs from giving this machine a rank, or stop. Returns whether it does."""
+
+    def take_stacks(self) -> None:
+        """Answered by `took_stacks`."""
+
     def start(self, run: Run, rank: int) -> None:
         """Answered by `program_ended`, if it does, and at last by `processes_gone`."""
 
     def terminate(self) -> None: ...
+
+    def abort(self) -> None:
+        """Terminate, and kill once it is clear that nothing is being saved."""
 
     def kill(self) -> None: ...

@@ -14,58 +14,54 @@ from nodeagent.jobs.environment import job_environment
 from nodeagent.jobs.frameworks.framework import Launch, Slot
 from nodeagent.jobs.task_view import TaskView
 from nodeagent.model.address import Address
+from nodeagent.model.condition import Condition
 from nodeagent.model.node import Member, Membership, Spare
-from nodeagent.model.run import MAX_MESSAGE_LENGTH, Fault, Offer, Place, Run, Spec
+from nodeagent.model.run import MAX_MESSAGE_LENGTH, Cause, Fault, Location, NodeOffer, Run, Spec
 from nodeagent.registry.identity import own_host
 from nodeagent.settings import Settings
 
 # Whatever jobs the nodes joined, the ranks of a run are one job.
 JOB = "worker"
-# What an upgrade of NVIDIA's packages causes, often on all nodes at once. No new process can use
-# the GPUs until a reboot, but those that have them carry on.
-DRIVER_MISMATCH = "driver_mismatch"
-UPGRADED = {
-    DRIVER_MISMATCH,
-    "accelerator_not_found",
-    "no_usable_accelerator",
-    "too_few_accelerators",
-}
+MOST_AILMENTS = 8
 
 
-def offer_of(node: Member | Spare, settings: Settings) -> Offer:
+def offer_of(node: Member | Spare, settings: Settings) -> NodeOffer:
     address = node.address or settings.node.address
     devices = accelerators(node.advertisement)
     kinds = Counter(" ".join(filter(None, (each.type, each.model))) for each in devices)
     fabric = next((each.fabric for each in devices if each.fabric), "")
-    return Offer(
+    return NodeOffer(
         host=Address.parse(address).host if address else own_host(settings),
         task=None if node.task is None else (node.job, node.task),
         devices=" and ".join(f"{count} x {kind}" for kind, count in sorted(kinds.items())),
         device_count=len(devices),
-        place=Place(fabric, node.advertisement.location or ""),
+        place=Location(fabric, node.advertisement.location or ""),
         fault=_fault(node),
         not_ready=_why_not_ready(node),
+        ailments=tuple(map(_unhealthy, node.fitness.survivable[:MOST_AILMENTS])),
     )
 
 
 def _fault(node: Member | Spare) -> Fault | None:
-    faults = [each for each in node.conditions if each.health == "unhealthy"]
-    if any(each.code == DRIVER_MISMATCH for each in faults):
-        faults = [each for each in faults if each.code not in UPGRADED]
-    if faults:
-        return Fault("unhealthy", f"is unhealthy: {faults[0]}"[:MAX_MESSAGE_LENGTH])
+    if fatal := node.fitness.fatal:
+        return _unhealthy(fatal[0])
     if node.drained is not None:
-        return Fault("drained", f"is drained: {node.drained}"[:MAX_MESSAGE_LENGTH])
+        return Fault(Cause.DRAINED, f"is drained: {node.drained}"[:MAX_MESSAGE_LENGTH])
     return None
+
+
+def _unhealthy(fault: Condition) -> Fault:
+    # Which of the operator's checks has failed tells two faults apart, and which port does not.
+    code = f"{fault.code} {fault.subject}" if fault.code == "check_failed" else fault.code
+    return Fault(Cause.UNHEALTHY, f"is unhealthy: {fault}"[:MAX_MESSAGE_LENGTH], code)
 
 
 def _why_not_ready(node: Member | Spare) -> str | None:
     """A daemon is down for a moment at each upgrade and after each outage, which harms no job."""
-    if node.state == "down":
+    fitness = node.fitness
+    if fitness.down:
         return "has no running daemon"
-    faults = (each for each in node.conditions if each.health == "unhealthy")
-    cause = next(iter((*node.reasons, *faults)), None)
-    return f"is not ready: {cause}"[:MAX_MESSAGE_LENGTH] if cause else None
+    return None if fitness.fit else f"is not ready: {fitness.cause}"[:MAX_MESSAGE_LENGTH]
 
 
 def check_per_device(spec: Spec, node: Member | Spare) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import takewhile
 
-from nodeagent.model.run import Participant, Place
+from nodeagent.model.run import Location, Participant
 
 
 def choose(candidates: Sequence[Participant], size: int) -> list[Participant]:
@@ -22,8 +22,18 @@ def choose(candidates: Sequence[Participant], size: int) -> list[Participant]:
     return sorted(chosen, key=order)
 
 
+def near_their_checkpoints(candidates: Sequence[Participant], size: int) -> list[Participant]:
+    """As `choose`, but a node that holds the newest checkpoint gets the rank that it had in it."""
+    saved = [(each.offer.saved, each) for each in candidates if each.offer.saved]
+    newest = max((serial for (serial, _), _ in saved), default=None)
+    ranks = {rank: each for (serial, rank), each in saved if serial == newest and rank < size}
+    taken = {each.node for each in ranks.values()}
+    others = iter(choose([it for it in candidates if it.node not in taken], size - len(ranks)))
+    return [ranks.get(rank) or next(others) for rank in range(size)]
+
+
 def substitutes(
-    holes: Mapping[int, Place], standbys: Sequence[Participant], swapped_out: Collection[str]
+    holes: Mapping[int, Location], standbys: Sequence[Participant], swapped_out: Collection[str]
 ) -> dict[int, Participant]:
     """A standby for each rank, while they last. The closest pairs are made first."""
 
@@ -61,14 +71,14 @@ def _gather(nodes: list[Participant], size: int, depth: int) -> list[Participant
     return chosen
 
 
-def _closeness(one: Place, other: Place) -> int:
+def _closeness(one: Location, other: Location) -> int:
     pairs = zip(_steps(one), _steps(other), strict=False)
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     same_domain = bool(one.fabric) and one.fabric == other.fabric
     return shared + same_domain * 2**16
 
 
-def _steps(place: Place) -> tuple[str, ...]:
+def _steps(place: Location) -> tuple[str, ...]:
     return tuple(filter(None, place.location.split("/")))
 
 

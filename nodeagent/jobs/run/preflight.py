@@ -3,10 +3,11 @@
 import errno
 import hashlib
 import os
+import pwd
 import shutil
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -59,6 +60,46 @@ def lock_run(settings: Settings) -> socket.socket:
 
     _retry(take, CloneError, settings.supervisor.ttl)
     return lock
+
+
+class MachineLock:
+    """Held while this machine has a rank, so that no other run gives it one."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._address = (
+            f"\0nodeagent-rank-{hashlib.sha256(node_name(settings).encode()).hexdigest()[:32]}"
+        )
+        self._shared = settings.supervisor.share
+        self._held: socket.socket | None = None
+
+    def hold(self, wanted: bool) -> bool:
+        if self._held and not wanted:
+            self._held.close()
+            self._held = None
+        elif wanted and not (self._held or self._shared):
+            lock = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+            try:
+                lock.bind(self._address)
+                self._held = lock
+            except OSError:
+                lock.close()
+        return wanted and (self._shared or bool(self._held))
+
+    @property
+    def is_anothers(self) -> bool:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+            return not (self._held or self._shared or probe.connect_ex(self._address))
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # A container may run as a user that it has no name for.
+        return str(os.geteuid())
+
+
+def digest_of(argv: Sequence[str]) -> str:
+    return hashlib.sha256(b"\0".join(map(os.fsencode, ("nodeagent", *argv)))).hexdigest()[:16]
 
 
 def find_node(settings: Settings) -> Member | Spare:

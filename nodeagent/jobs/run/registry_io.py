@@ -1,6 +1,5 @@
 """A supervisor's threads to the registry, so that no slow call holds up its decisions."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -26,6 +25,8 @@ log = structlog.get_logger()
 RETRY_SECONDS = 0.5
 # A follower cannot be interrupted, so one that may wait for ever on a dead node is renewed.
 FOLLOW_SECONDS = 120
+# A connection can hang and never be reset, and only the leader would notice what it misses.
+LEADER_FOLLOW_SECONDS = 10
 SECONDS_TO_CLOSE = 2
 
 
@@ -52,6 +53,7 @@ class RegistryIO:
         self._beat_due = threading.Event()
         self._proposals: SimpleQueue[Proposal | None] = SimpleQueue()
         self._closed = False
+        self._behind, self._peers_version = threading.Event(), 0
         self._senders: list[threading.Thread] = []
 
     def open(self) -> None:
@@ -59,6 +61,19 @@ class RegistryIO:
         self._senders = [self._thread(self._beat, short_ttl), self._thread(self._write)]
         self._thread(self._follow_run)
         self._thread(self._look_at_node)
+        self._thread(self._read_when_behind)
+
+    @property
+    def version(self) -> int:
+        """That of the document as this node has it."""
+        run = self._machine.replica.run
+        return run.version if run else 0
+
+    def heard_of(self, version: int) -> None:
+        """A peer has this version of the document. Any thread may call this."""
+        if version > self.version:
+            self._peers_version = version
+            self._behind.set()
 
     def beat(self, me: Participant) -> None:
         self._me = me
@@ -147,15 +162,21 @@ class RegistryIO:
                 registry.add_event(event)
 
     def _follow_run(self, registry: Registry) -> None:
-        for stored in registry.runs().follow(self._name):
-            if self._closed:
-                return
-            self._post(partial(self._machine.saw_run, stored))
+        while not self._closed:
+            for stored in registry.runs().follow(self._name, time.monotonic() + FOLLOW_SECONDS):
+                self._post(partial(self._machine.saw_run, stored))
+
+    def _read_when_behind(self, registry: Registry) -> None:
+        while self._behind.wait():
+            self._behind.clear()
+            time.sleep(RETRY_SECONDS)  # The follower is usually only a moment behind.
+            if self._peers_version > self.version:
+                self._post(partial(self._machine.saw_run, registry.runs().read(self._name)))
 
     def _follow_participants(self, node: str | None, turn: int, registry: Registry) -> None:
         runs = registry.runs()
         while turn == self._follow_count:
-            deadline = time.monotonic() + FOLLOW_SECONDS if node else math.inf
+            deadline = time.monotonic() + (FOLLOW_SECONDS if node else LEADER_FOLLOW_SECONDS)
             for participants in runs.follow_participants(self._name, node, deadline):
                 if turn != self._follow_count:
                     return

@@ -5,12 +5,12 @@ import zlib
 
 from msgspec.structs import replace
 
-from nodeagent.errors import UnavailableError, UsageError
+from nodeagent.errors import UnavailableError
 from nodeagent.jobs.run import messages
 from nodeagent.jobs.run.decide import decide
 from nodeagent.jobs.run.effects import Effects, Proposal
 from nodeagent.jobs.run.liveness import Liveness
-from nodeagent.model.run import Outcome, Participant, Run, Spec
+from nodeagent.model.run import Ending, Participant, PastRun, Reach, Run, Spec
 from nodeagent.registry.runs import Stored
 from nodeagent.settings import Settings
 
@@ -18,6 +18,8 @@ from nodeagent.settings import Settings
 LARGE_RUN = 200
 # When the leader is lost, the others try for its place one after another, within this time.
 SECONDS_OF_TURNS = 1
+EARLIER_RUNS_KEPT = 10
+INCIDENTS_KEPT_OF_EACH = 20
 
 
 class Replica:
@@ -35,7 +37,7 @@ class Replica:
         self._settings = settings
         self._effects = effects
         self._stored: Stored | None = None
-        self._changed_at = now
+        self._changed_at = self._entered_state_at = now
         self._new_leader_at = -math.inf
         self._proposing = False
         self._awaited = ""
@@ -84,8 +86,25 @@ class Replica:
             self._propose(run)
         elif self.leads:
             self._lead(run, now, time)
-        elif self._missing(run.leader, run) and self._may_take_over(run, now, leaving):
+        elif self._leader_is_dead(run, now) or (
+            self._missing(run.leader, run) and self._may_take_over(run, now, leaving)
+        ):
             self._propose(replace(run, version=run.version + 1, leader=self._node))
+
+    def missing_ranks(self) -> set[str]:
+        """For the leader, the nodes with a rank whose records have lapsed."""
+        present = self.liveness.present(self.run) if self.run and self.leads else None
+        return (
+            set()
+            if present is None or not self.run
+            else {s.node for s in self.run.seats} - {*present}
+        )
+
+    def _leader_is_dead(self, run: Run, now: float) -> bool:
+        """Its watchers know before its record lapses."""
+        leader = (self.liveness.present(run) or {}).get(run.leader)
+        refuses = leader and self.liveness.own_reach.get(leader.session) == Reach.REFUSED
+        return bool(leader and refuses and self.liveness.is_dead(leader.session, now))
 
     def _may_take_over(self, run: Run, now: float, leaving: bool) -> bool:
         """A change of leader loads the registry, which can make the new one's record lapse too.
@@ -98,21 +117,21 @@ class Replica:
         delay = zlib.crc32(self._session.encode()) / 2**32 * SECONDS_OF_TURNS
         urgent = leaving and self.holds_a_live_rank
         if now - self._new_leader_at < settings.settle and not urgent:
-            delay += settings.silence
+            delay += 2 * settings.ttl
         share = min(run.spec.size / LARGE_RUN, 1)
         return self.liveness.missing_for(run.leader, now) >= delay * share
 
     def _lead(self, run: Run, now: float, time: float) -> None:
-        view = self.liveness.leader_view(run, self._changed_at, now, time)
+        view = self.liveness.leader_view(run, self._changed_at, self._entered_state_at, now, time)
         if view and (decided := decide(run, view, self._settings)) != run:
             decided = replace(decided, version=run.version + 1)
-            self._propose(decided, run, frozenset(view.absent_for))
+            self._propose(decided, run, frozenset(view.absent_for) - view.dead)
 
     def _enter(self, found: Run | None, now: float) -> None:
         if found is None or found.exit_code is not None:
             self._create_after(found)
             return
-        agrees = found.spec == self._spec
+        agrees = found.spec.admits(self._spec)
         unused = not found.attempts and found.max_restarts == self._settings.supervisor.max_restarts
         if agrees and (found.live or unused):
             self._adopt(found, now)
@@ -129,18 +148,20 @@ class Replica:
             self._adopt(found, now)
         # The records of nodes that were killed a moment ago have yet to lapse.
         elif self.liveness.watched_for(now) > self._settings.supervisor.ttl + 1:
-            raise UsageError(
-                f"run {self._settings.supervisor.name} is in progress as `{found.spec}`, "
-                f"and this node was given `{self._spec}`",
-                hint="Start the same line on every node, or give this run another --name.",
-            )
+            raise messages.refusal(self._settings.supervisor.name, found, self._spec, list(present))
 
     def _is_abandoned(self, found: Run, now: float) -> bool:
         """None of its nodes is there. They may only be cut off, so it is not given up at once."""
-        if found.spec == self._spec and found.seats and all(seat.vacant for seat in found.seats):
+        if (
+            found.spec.admits(self._spec)
+            and found.seats
+            and all(seat.vacant for seat in found.seats)
+        ):
             return True
         holders = [seat.node for seat in found.seats]
-        timeout = self._settings.supervisor.silence
+        timeout = (
+            self._settings.supervisor.silence if found.live else 2 * self._settings.supervisor.ttl
+        )
         if found.live and self._node not in holders:
             timeout = max(timeout, self._settings.node.takeover_after)
         if self._awaited != found.id and found.attempts:
@@ -152,15 +173,28 @@ class Replica:
 
     def _create_after(self, last: Run | None) -> None:
         version = last.version + 1 if last else 1
-        previous = Outcome(last.id, last.exit_code) if last else None
+        previous = Ending(last.id, last.exit_code) if last else None
         restarts = self._settings.supervisor.max_restarts
-        self._propose(Run(self._id, version, self._spec, restarts, self._node, previous=previous))
+        earlier = (*last.earlier, *_past(last))[-EARLIER_RUNS_KEPT:] if last else ()
+        self._propose(
+            Run(
+                self._id,
+                version,
+                self._spec,
+                restarts,
+                self._node,
+                previous=previous,
+                earlier=earlier,
+            )
+        )
 
     def _adopt(self, run: Run, now: float) -> None:
         if run == self.run:
             return
         before, self.run, self._changed_at = self.run, run, now
         self.exit_code = run.exit_code
+        if not before or (before.state, before.attempts) != (run.state, run.attempts):
+            self._entered_state_at = now
         if before and before.leader != run.leader:
             self._new_leader_at = now
         if not before and run.max_restarts != self._settings.supervisor.max_restarts:
@@ -185,6 +219,12 @@ class Replica:
         assert self._stored
         self._proposing = True
         self._effects.propose(Proposal(run, self._stored.revision, before, absent))
+
+
+def _past(run: Run) -> tuple[PastRun, ...]:
+    incidents = run.incidents[-INCIDENTS_KEPT_OF_EACH:]
+    past = PastRun(run.state, run.exit_code, run.spec.user, run.attempts, run.began, incidents)
+    return (past,) if run.attempts else ()
 
 
 def _forgets(found: Run, known: Run) -> bool:

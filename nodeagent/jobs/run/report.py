@@ -1,11 +1,15 @@
 """What `nodeagent runs` tells of each run."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from nodeagent.errors import NodeAgentError
-from nodeagent.jobs.run.assignment import why_unfit
-from nodeagent.model.run import Incident
+from nodeagent.jobs.run.control import no_such_run
+from nodeagent.jobs.run.judgement import why_unfit
+from nodeagent.model.run import Incident, PastRun
+from nodeagent.registry.base import Registry
+from nodeagent.registry.checkpoints import list_catalogs
 from nodeagent.registry.runs import BadRunError, Runs
 
 
@@ -26,24 +30,34 @@ class Report(NamedTuple):
     unfit: dict[str, str]
     """Why each of these standbys would be passed over."""
     incidents: list[Incident]
+    user: str | None
+    why_failed: str | None
+    earlier: tuple[PastRun, ...]
+    """The last runs of this name, oldest first."""
+    checkpoint: str | None
+    """The name of the last that was committed."""
+    checkpoint_age: float | None
+    work_lost: list[float | None]
+    """For each incident, the seconds of training since the checkpoint that the run resumed from."""
 
 
-def reports(runs: Runs, name: str | None) -> tuple[list[Report], list[str]]:
+def reports(registry: Registry, name: str | None) -> tuple[list[Report], list[str]]:
     """Of the named run or of all, and why any other cannot be read."""
     if name:
-        if found := _report(runs, name):
+        if found := _report(registry, name):
             return [found], []
-        raise NodeAgentError(f"there is no run named {name}", hint="`nodeagent runs` lists them.")
+        raise no_such_run(name)
     readable, problems = [], []
-    for each in runs.names():
+    for each in registry.runs().names():
         try:
-            readable.append(_report(runs, each))
+            readable.append(_report(registry, each))
         except BadRunError as error:
             problems.append(error.message)
     return list(filter(None, readable)), problems
 
 
-def _report(runs: Runs, name: str) -> Report | None:
+def _report(registry: Registry, name: str) -> Report | None:
+    runs = registry.runs()
     if (run := runs.read(name).run) is None:
         return None
     ended = run.exit_code is not None
@@ -56,6 +70,9 @@ def _report(runs: Runs, name: str) -> Report | None:
         for each in standbys
     }
     now = time.time()
+    catalogs = list_catalogs(registry, name) if run.spec.checkpoints else []
+    catalog = next((each for each in catalogs if each.run_id == run.id), None)
+    latest = catalog.latest if catalog else None
     return Report(
         name,
         run.state if ended or present else "abandoned",
@@ -70,8 +87,28 @@ def _report(runs: Runs, name: str) -> Report | None:
         [each.node for each in standbys],
         {node: why for node, why in reasons.items() if why},
         [incident.until(now) if present else incident for incident in run.incidents],
+        run.spec.user or None,
+        run.why_failed or None,
+        run.earlier,
+        latest.name if latest else None,
+        round(max(now - latest.time, 0), 1) if latest else None,
+        [catalog.work_lost(run.id, it.attempt) if catalog else None for it in run.incidents],
     )
 
 
-def ranks_held(runs):
-    return ()
+class HeldRank(NamedTuple):
+    node: str
+    run: str
+    rank: int
+
+
+def ranks_held(runs: Runs) -> Iterator[HeldRank]:
+    """The ranks whose processes may still be at work, in any run that has a node left."""
+    for name in runs.names():
+        with suppress(BadRunError):
+            if (run := runs.read(name).run) and run.live:
+                present = {it.node: it for it in runs.participants(name) if it.run == run.id}
+                for rank, seat in enumerate(run.seats if present else ()):
+                    holder = present.get(seat.node)
+                    if not (seat.done or (holder and holder.cleared >= run.attempts)):
+                        yield HeldRank(seat.node, name, rank)

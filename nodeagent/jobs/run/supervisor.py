@@ -1,30 +1,29 @@
 """The loop of `nodeagent run`: it tells the state machine what happens, and does what that asks."""
 
-import os
-import secrets
 import signal
-import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 import structlog
 from msgspec.structs import replace
 
 from nodeagent.config import Config
-from nodeagent.errors import NodeAgentError
-from nodeagent.jobs import run_variables
-from nodeagent.jobs.environment import applied
+from nodeagent.jobs.logs.last_lines import LastLines
+from nodeagent.jobs.peers.keys import Identity
+from nodeagent.jobs.peers.server import Server
 from nodeagent.jobs.ports import FreshPorts
-from nodeagent.jobs.run import keeper, offers, preflight
+from nodeagent.jobs.run import offers, preflight
+from nodeagent.jobs.run.attempt import Attempts
 from nodeagent.jobs.run.effects import Proposal
-from nodeagent.jobs.run.ranks import HUNG_EXIT_CODE, Ranks, cpus_of
+from nodeagent.jobs.run.program import HUNG_EXIT_CODE, Program
 from nodeagent.jobs.run.registry_io import Callback, RegistryIO
 from nodeagent.jobs.run.state_machine import SECONDS_TO_DIE, StateMachine
+from nodeagent.jobs.run.watcher import Ping, Pong, Watcher
 from nodeagent.model.node import Member, Spare
-from nodeagent.model.run import MAX_MESSAGE_LENGTH, Fault, Participant, Run, Spec
+from nodeagent.model.run import MAX_MESSAGE_LENGTH, Cause, Contact, Fault, Participant, Run, Spec
 
 log = structlog.get_logger()
 
@@ -35,68 +34,93 @@ SLOWEST_LOOKS = 2
 LOOKS_PER_SECOND = 100
 
 
-def supervise(spec: Spec, argv: Sequence[str], config: Config) -> int:
+def supervise(
+    spec: Spec, argv: Sequence[str], config: Config, on_joined: Callable[[], None] = lambda: None
+) -> int:
     """Take part in the run until it ends or this node leaves, and return the exit code."""
-    settings, began = config.settings, time.monotonic()
-    preflight.check_command(argv[0])
-    node = preflight.find_node(settings)
-    offers.check_per_device(spec, node)
     with ExitStack() as stack:
-        lock = stack.enter_context(preflight.lock_run(settings))
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="nodeagent-run-", ignore_cleanup_errors=True)
-        )
-        return Supervisor(spec, argv, config, node, lock.fileno(), Path(folder), began).run()
+        return Supervisor(spec, argv, config, stack).run(on_joined)
 
 
 class Supervisor:
     """The `Effects` of one node. Other threads, and signals, reach it only through its inbox."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        argv: Sequence[str],
-        config: Config,
-        node: Member | Spare,
-        lock: int,
-        folder: Path,
-        began: float,
-    ) -> None:
-        settings = config.settings
-        self._spec, self._argv, self._config, self._node = spec, argv, config, node
-        self._settings = settings.supervisor
-        self._lock = lock
-        self._progress_file = folder / "progress"
-        self._ports = FreshPorts(self._settings.first_port, self._settings.last_port)
+    def __init__(self, spec: Spec, argv: Sequence[str], config: Config, stack: ExitStack) -> None:
+        settings, began = config.settings, time.monotonic()
+        preflight.check_command(argv[0])
+        self._node = preflight.find_node(settings)
+        offers.check_per_device(spec, self._node)
+        lock = stack.enter_context(preflight.lock_run(settings)).fileno()
+        self._spec, self._config, self._settings = spec, config, settings.supervisor
         self._inbox: SimpleQueue[Callback] = SimpleQueue()
-        self._ranks: Ranks | None = None
-        self._signalled = False
-        session = secrets.token_hex(8)
-        offer = offers.offer_of(node, settings)
-        me = Participant(node.node, session, session, offer, self.reserve_port())
+        self._signalled, self._absence = False, ""
+        self._preparing = bool(self._settings.prepare)
+        self._known: Run | None = None
+        self._trusted: set[str] = set()
+        self._lock, self._machine_lock = lock, preflight.MachineLock(settings)
+        self._ports = FreshPorts(self._settings.first_port, self._settings.last_port)
+
+        identity = Identity()
+        self._program = stack.enter_context(Program(settings))
+        self._server = stack.enter_context(
+            closing(Server(identity, lambda key: key in self._trusted, self._settings.peer_ports))
+        )
+        self._last_lines = LastLines(self._program.logs, identity, self._server.handlers)
+        self._attempts = stack.enter_context(
+            closing(
+                Attempts(
+                    spec, argv, config, self._node, self._program, identity, lock, self._inbox.put
+                )
+            )
+        )
+        self._offer = replace(offers.offer_of(self._node, settings), saved=self._attempts.saved)
+        ports = self._server.port, *self._attempts.ports
+        me = Participant(
+            self._node.node,
+            identity.key,
+            identity.key,
+            self._offer,
+            self.reserve_port(),
+            peer_ports=ports,
+        )
         preflight.register(me, settings)
         # From before the preflight, so that it knows of an outage that it has waited through.
-        self._machine = StateMachine(spec, me, settings, self, began)
-        self._registry_io = RegistryIO(settings, self._machine, self._inbox.put, self._saw_node)
+        self._machine = machine = StateMachine(spec, me, settings, self, began)
+        self._registry_io = io = RegistryIO(settings, machine, self._inbox.put, self._saw_node)
+        self._server.handlers.add(Ping, lambda *_: Pong(io.version))
+        self._watcher = Watcher(
+            identity,
+            self._settings.silence,
+            lambda session, reach: self._inbox.put(lambda _: machine.saw_reach(session, reach)),
+            io.heard_of,
+        )
 
-    def run(self) -> int:
+    def run(self, on_joined: Callable[[], None]) -> int:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
-        keeper.adopt_orphans()
+        machine, joined = self._machine, False
+        self._server.start()
         self._registry_io.open()
-        self._registry_io.beat(self._machine.me)
+        self._registry_io.beat(machine.me)
         try:
-            while (exit_code := self._machine.exit_code) is None:
+            while (exit_code := machine.exit_code) is None:
                 self._run_callbacks()
                 self._check_progress()
-                self._machine.step(time.monotonic(), time.time())
-            return exit_code
+                self._tell_offer()
+                machine.step(time.monotonic(), time.time())
+                self._follow_document()
+                if self._known and not (joined or self._preparing):
+                    joined = True
+                    on_joined()
         finally:
-            if self._ranks:
-                self._ranks.kill()
-                self._ranks.join(SECONDS_TO_DIE)
+            self._program.kill()
+            self._program.join(SECONDS_TO_DIE)
+            self._machine_lock.hold(False)
             self._registry_io.close()
+        if self._known:
+            self._last_lines.show(self._known)
+        return exit_code
 
     def _run_callbacks(self) -> None:
         machine = self._machine
@@ -112,33 +136,69 @@ class Supervisor:
             for _ in range(self._inbox.qsize()):
                 self._inbox.get_nowait()(time.monotonic())
 
+    def _follow_document(self) -> None:
+        if (run := self._machine.replica.run) is self._known or not run:
+            return
+        first, self._known = not self._known, run
+        self._trusted = {each.session for each in run.contacts}
+        self._attempts.follow(run)
+        if first and (command := self._settings.prepare):
+            self.say("info", "running --prepare")
+            ended = partial(self._post, self._prepared)
+            self._program.prepare(command, lock=[self._lock], on_end=ended)
+
+    def _prepared(self, exit_code: int, fault: Fault | None) -> None:
+        self._preparing = bool(fault)
+        if fault:
+            self.say("error", f"--prepare {fault.message}, so this node leaves")
+            self._machine.leave(replace(fault, cause=Cause.PREEMPTED), exit_code, time.monotonic())
+
     def _check_progress(self) -> None:
-        limit = self._settings.hang_timeout
-        if limit and self._ranks and self._ranks.quiet_for() >= limit:
-            fault = Fault("hung", f"showed no progress for {limit:g} s")
+        program, settings = self._program, self._settings
+        if not self._attempts.is_running:
+            return
+        limit = (
+            settings.hang_timeout
+            if program.has_progressed
+            else settings.start_timeout or settings.hang_timeout
+        )
+        if limit and program.quiet_for() >= limit:
+            fault = Fault(Cause.HUNG, f"showed no progress for {limit:g} s")
             self._machine.program_ended(HUNG_EXIT_CODE, fault)
 
+    def _tell_offer(self) -> None:
+        busy = self._machine_lock.is_anothers and "has a rank in another run"
+        why = self._absence or (self._preparing and "is running --prepare") or busy
+        self._machine.saw_offer(replace(self._offer, not_ready=why) if why else self._offer)
+
     def _on_signal(self, number: int, _frame: object) -> None:
-        self._inbox.put(lambda now: self._leave(signal.Signals(number), now))
+        # A terminal that hangs up, as when ssh drops, is nobody's wish to stop.
+        if number != signal.SIGHUP or not self._program.terminal_has_gone():
+            self._inbox.put(lambda now: self._leave(signal.Signals(number), now))
 
     def _leave(self, cause: signal.Signals, now: float) -> None:
         if not self._signalled:
             self.say("info", f"got {cause.name}, so this node stops its part and leaves")
-            self._machine.leave(Fault("preempted", f"got {cause.name}"), 128 + cause, now)
+            self._machine.leave(Fault(Cause.PREEMPTED, f"got {cause.name}"), 128 + cause, now)
         elif cause == signal.SIGINT:
             self._machine.cut_short(now)
         self._signalled = True
 
     def _saw_node(self, found: Member | Spare | str, _now: float) -> None:
         """A registry that came back empty has no record for a while, so the last one stands."""
+        self._absence = (
+            f"has no record: {found}"[:MAX_MESSAGE_LENGTH] if isinstance(found, str) else ""
+        )
         if not isinstance(found, str):
             self._node = found
-        offer = offers.offer_of(self._node, self._config.settings)
-        if isinstance(found, str):
-            offer = replace(offer, not_ready=f"has no record: {found}"[:MAX_MESSAGE_LENGTH])
-        if offer.fault and offer.fault != self._machine.me.offer.fault and not self._signalled:
-            self.say("warning", f"this node {offer.fault.message}")
-        self._machine.saw_offer(offer)
+        before, offer = self._offer, offers.offer_of(self._node, self._config.settings)
+        self._offer = replace(offer, saved=before.saved)
+        for fault in {offer.fault, *offer.ailments} - {before.fault, *before.ailments}:
+            if fault and not self._signalled:
+                self.say("warning", f"this node {fault.message}")
+
+    def _post(self, callback: Callable[..., None], *arguments: object) -> None:
+        self._inbox.put(lambda _: callback(*arguments))
 
     def say(self, level: str, text: str) -> None:
         getattr(log, level)(f"run {self._settings.name}: {text}")
@@ -152,55 +212,34 @@ class Supervisor:
     def follow(self, node: str | None) -> None:
         self._registry_io.follow(node)
 
+    def watch(self, peers: Collection[Contact]) -> None:
+        self._watcher.watch(peers)
+
+    def reserve_machine(self, wanted: bool) -> bool:
+        return self._machine_lock.hold(wanted)
+
     def reserve_port(self) -> int:
         return self._ports.reserve(offers.ports_needed(self._spec, self._node))
 
+    def take_stacks(self) -> None:
+        self._program.take_stacks(partial(self._post, self._machine.took_stacks))
+
     def start(self, run: Run, rank: int) -> None:
-        self._ports.release()
-        try:
-            self._ranks = self._launch(run, rank)
-        except NodeAgentError as error:
-            self._on_end(error.exit_code, Fault("crashed", f"could not start: {error.message}"))
-            self._on_gone()
-
-    def terminate(self) -> None:
-        if self._ranks:
-            self._ranks.terminate()
-
-    def kill(self) -> None:
-        if self._ranks:
-            self._ranks.kill()
-
-    def _launch(self, run: Run, rank: int) -> Ranks:
-        launches = offers.launches(run, rank, self._node, self._config)
-        for warning in launches[0][0].warnings:
-            self.say("warning", warning)
-        watched = self._settings.hang_timeout is not None
-        # Python holds its output back from a pipe, which would look like a hang.
-        inherited = ({"PYTHONUNBUFFERED": "1"} if watched else {}) | dict(os.environ)
-        inherited[run_variables.PROGRESS_FILE] = str(self._progress_file)
-        with suppress(OSError):
-            self._progress_file.parent.mkdir(0o700, exist_ok=True)
-            self._progress_file.touch()
-        return Ranks(
-            self._argv,
-            [
-                (applied(each.variables, inherited), cpus_of(numa_node))
-                for each, numa_node in launches
-            ],
-            grace=self._settings.grace,
-            lock=self._lock,
-            progress_file=self._progress_file if watched else None,
-            on_end=self._on_end,
-            on_gone=self._on_gone,
+        machine = self._machine
+        self._attempts.start(
+            run,
+            rank,
+            self._node,
+            self._ports.release,
+            machine.program_ended,
+            machine.processes_gone,
         )
 
-    def _on_end(self, exit_code: int, fault: Fault | None) -> None:
-        self._inbox.put(lambda _: self._machine.program_ended(exit_code, fault))
+    def terminate(self) -> None:
+        self._attempts.stop(self._program.terminate)
 
-    def _on_gone(self) -> None:
-        self._inbox.put(lambda _: self._forget_ranks())
+    def abort(self) -> None:
+        self._attempts.stop(self._program.abort)
 
-    def _forget_ranks(self) -> None:
-        self._ranks = None
-        self._machine.processes_gone()
+    def kill(self) -> None:
+        self._attempts.kill()

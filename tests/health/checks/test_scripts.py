@@ -78,7 +78,10 @@ def test_a_check_that_hangs_holds_up_no_other(node, tmp_path):
     node.add_check("b-fails", "exit 2")
     with ThreadPoolExecutor() as pool:
         running = pool.submit(node.run)
-        assert eventually(lambda: node.another_process().look(node.storage, node.inventory))[0].subject == "b-fails"
+        assert (
+            eventually(lambda: node.another_process().look(node.storage, node.inventory))[0].subject
+            == "b-fails"
+        )
         assert not running.done()
         (tmp_path / "gate").write_text("")
 

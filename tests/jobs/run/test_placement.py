@@ -5,13 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodeagent.jobs.run.placement import choose, substitutes
-from nodeagent.model.run import Offer, Participant, Place
+from nodeagent.model.run import Location, NodeOffer, Participant
 
 
 def fleet(places):
     """Each word is a node, as LOCATION or FABRIC@LOCATION. A node is named after its task."""
     return [
-        Participant(str(task), "s", "r", Offer("h", ("worker", task), place=Place(*where)), 1)
+        Participant(
+            str(task), "s", "r", NodeOffer("h", ("worker", task), place=Location(*where)), 1
+        )
         for task, word in enumerate(places.split())
         for where in [word.strip("-").rpartition("@")[::2]]
     ]
@@ -52,6 +54,6 @@ def test_each_domain_has_consecutive_ranks_and_none_is_split_without_need(places
 
 def test_a_standby_goes_to_the_hole_that_it_is_closest_to():
     standbys = fleet("x/2 y/1 p@z")
-    holes = {0: Place("", "x/1"), 4: Place("", "x/2"), 5: Place("p", "y/1")}
+    holes = {0: Location("", "x/1"), 4: Location("", "x/2"), 5: Location("p", "y/1")}
     filled = substitutes(holes, standbys, ())
     assert {rank: each.node for rank, each in filled.items()} == {0: "1", 4: "0", 5: "2"}

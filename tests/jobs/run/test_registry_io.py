@@ -5,12 +5,12 @@ from lab.members import Cluster
 from lab.network import eventually
 from nodeagent.jobs.run.effects import Proposal
 from nodeagent.jobs.run.registry_io import RegistryIO
-from nodeagent.model.run import Offer, Participant, Run, Spec
+from nodeagent.model.run import NodeOffer, Participant, Run, Spec
 
 
 def test_a_node_is_not_taken_for_lost_if_a_fresh_look_finds_it(tmp_path):
     run = Run("id", 1, Spec("torch", 2), 3, "a")
-    leader, peer = (Participant(node, node, run.id, Offer("host"), 1) for node in "ab")
+    leader, peer = (Participant(node, node, run.id, NodeOffer("host"), 1) for node in "ab")
     with Cluster(f"sqlite://{tmp_path}/registry.db") as cluster:
         runs, machine, inbox = cluster.registry.runs(), Mock(me=leader), SimpleQueue()
         runs.beat("default", peer, 600)
@@ -26,7 +26,9 @@ def test_a_node_is_not_taken_for_lost_if_a_fresh_look_finds_it(tmp_path):
 
 
 def test_an_earlier_session_that_a_snapshot_brings_back_is_waited_out(tmp_path):
-    me, earlier = (Participant("a", session, "id", Offer("host"), 1) for session in ("new", "old"))
+    me, earlier = (
+        Participant("a", session, "id", NodeOffer("host"), 1) for session in ("new", "old")
+    )
     with Cluster(f"sqlite://{tmp_path}/registry.db") as cluster:
         machine, inbox = Mock(me=me), SimpleQueue()
         cluster.registry.runs().beat("default", earlier, 1)

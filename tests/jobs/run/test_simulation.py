@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodeagent.model.run import Fault
+from nodeagent.model.run import Cause, Fault
 from tests.support.simulation import TAKEOVER_AFTER, World
 
 FAULTS = 25
@@ -54,7 +54,7 @@ class Storm:
         self.later(node.resume)
 
     def sicken(self, node):
-        node.report(fault=Fault("unhealthy", "is unhealthy"))
+        node.report(fault=Fault(Cause.UNHEALTHY, "is unhealthy"))
         self.later(lambda: node.report(fault=None))
 
     def preempt(self, node):

@@ -5,11 +5,11 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from nodeagent.model.run import Fault, Place, Spec
+from nodeagent.model.run import Cause, Fault, Location, Spec
 from tests.support.simulation import TAKEOVER_AFTER, World
 
-XID = Fault("unhealthy", "is unhealthy: Xid 48")
-DRAIN = Fault("drained", "is drained: repairs")
+XID = Fault(Cause.UNHEALTHY, "is unhealthy: Xid 48")
+DRAIN = Fault(Cause.DRAINED, "is drained: repairs")
 
 
 def running(size, names, **options):
@@ -112,8 +112,8 @@ def test_with_no_standby_the_run_waits_and_a_node_that_returns_has_its_rank_agai
 
 
 def test_the_standby_from_the_same_place_is_preferred():
-    world = World(2).add("a", "b", "y", place=Place("", "hall/rack2"))
-    world.add("c", place=Place("", "hall/rack1")).attempt(0)
+    world = World(2).add("a", "b", "y", place=Location("", "hall/rack2"))
+    world.add("c", place=Location("", "hall/rack1")).attempt(0)
     world.nodes["a"].preempt()
     world.attempt(1)
     assert world.ranks == ["y", "b"]

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from lab.network import eventually
-from nodeagent.model.run import Offer, Participant, Result, Run, Seat, Spec
+from nodeagent.model.run import NodeOffer, Participant, Result, Run, Seat, Spec
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import CloneError
 from nodeagent.registry.runs import (
@@ -27,7 +27,7 @@ LONG = 600
 
 
 def participant(node, session="first"):
-    return Participant(node, session, "id", Offer(f"{node}.test"), 20000)
+    return Participant(node, session, "id", NodeOffer(f"{node}.test"), 20000)
 
 
 @pytest.fixture

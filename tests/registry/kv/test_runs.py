@@ -4,12 +4,12 @@ from unittest.mock import Mock
 from msgspec.structs import replace
 
 from lab.members import Cluster
-from nodeagent.model.run import Offer, Participant
+from nodeagent.model.run import NodeOffer, Participant
 from nodeagent.registry.kv import runs as kv_runs
 
 
 def test_a_record_that_a_snapshot_brought_back_with_its_lease_is_put_right(etcd, monkeypatch):
-    before = Participant("a", "session", "id", Offer("host"), 1)
+    before = Participant("a", "session", "id", NodeOffer("host"), 1)
     after = replace(before, cleared=1)
     with Cluster(etcd.url) as cluster:
         runs = cluster.registry.runs()
