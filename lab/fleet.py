@@ -1,22 +1,31 @@
-"""Sandboxes around a real etcd, on which `nodeagent run` is started and then put in trouble."""
+"""Sandboxes around a real registry, on which `nodeagent run` is started and then put in trouble."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import psutil
+from msgspec.structs import replace
 
 from lab.etcd import Etcd, EtcdCluster
+from lab.kubernetes import Kubernetes
 from lab.members import CPU, Cluster
-from lab.network import Network, entered, eventually
+from lab.namespace import Namespace
+from lab.network import HUB_ADDRESS, Network, entered, eventually
 from lab.sandbox import assert_no_crash
 from nodeagent.jobs.run.report import reports
+from nodeagent.registry.checkpoints import list_catalogs
 
 LOCKSTEP = Path(__file__).with_name("lockstep.py")
 TIMEOUT = 240
+SCRATCH = "/mnt/scratch"
+STORE = f"{SCRATCH}/checkpoints-root/default/default"
+WITH_SCRATCH = replace(CPU, scratch_dirs=(SCRATCH,))
 
 
 class Step(NamedTuple):
@@ -30,7 +39,8 @@ class Step(NamedTuple):
 
 
 class Fleet(contextlib.ExitStack):
-    def __init__(self, folder, *, replicated=False, settings=""):
+    def __init__(self, folder, *, registry="etcd", settings=""):
+        """`registry` is "etcd", "replicated" for three members of it, or "kubernetes"."""
         super().__init__()
         self.folder = Path(folder)
         self.shared = self.folder / "shared"
@@ -38,14 +48,23 @@ class Fleet(contextlib.ExitStack):
         (self.shared / "steps").touch()
         self.lockstep = sys.executable, "-IS", LOCKSTEP, self.shared
         self.nodes, self.supervisors, self._lines = {}, {}, {}
-        self._replicated, self._settings = replicated, settings
+        self._kind, self._settings = registry, settings
+        self._environment = {}
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self.network = stack.enter_context(Network(self.folder))
-            lone = Etcd(self.folder / "etcd", self.network.hub)
-            self.etcd = stack.enter_context(EtcdCluster(self.network) if self._replicated else lone)
-            self.cluster = stack.enter_context(Cluster(self.etcd.url, cluster="default"))
+            if self._kind == "kubernetes":
+                self.api = Kubernetes(self.network.hub, host=HUB_ADDRESS)
+                namespace = Namespace(self.api)
+                url, self._environment = namespace.url, {"KUBECONFIG": str(namespace.kubeconfig)}
+                stack.enter_context(mock.patch.dict(os.environ, self._environment))
+            else:
+                lone = Etcd(self.folder / "etcd", self.network.hub)
+                etcd = EtcdCluster(self.network) if self._kind == "replicated" else lone
+                self.etcd = stack.enter_context(etcd)
+                url = etcd.url
+            self.cluster = stack.enter_context(Cluster(url, cluster="default"))
             self.push(stack.pop_all())
         return self
 
@@ -54,13 +73,14 @@ class Fleet(contextlib.ExitStack):
             error.add_note(f"--- {name}\n{self.log(name)[-3000:]}")
         return super().__exit__(kind, error, traceback)
 
-    def add(self, *names, advertisement=CPU):
+    def add(self, *names, advertisement=WITH_SCRATCH):
         """They join from this process, which is quicker than `up`. With None, they do not join."""
         for name in names:
             node = self.nodes[name] = self.network.add_node(name)
-            node.configure(f'[registry]\nurl = "{self.etcd.url}"\n{self._settings}')
+            node.configure(f'[registry]\nurl = "{self.cluster.url}"\n{self._settings}')
             # As Debian installs it, and useless to a peer.
             node.write("/etc/hosts", f"127.0.0.1 localhost\n127.0.1.1 {name}\n")
+            node.path(SCRATCH).mkdir()
             if advertisement:
                 with self.registry():
                     self.cluster.join(name, advertisement, address=f"{node.address}:2222")
@@ -84,6 +104,7 @@ class Fleet(contextlib.ExitStack):
         argv, options = self._lines[name]
         with (self.folder / f"{name}.log").open("a") as log:
             options = {"stdout": log, "stderr": subprocess.STDOUT} | options
+            options["env"] = self._environment | options.get("env", {})
             self.supervisors[name] = self.nodes[name].start(*argv, **options)
 
     def log(self, name):
@@ -92,6 +113,11 @@ class Fleet(contextlib.ExitStack):
     def report(self, name="default"):
         with self.registry() as registry:
             return next((r for r in reports(registry, None)[0] if r.name == name), None)
+
+    def committed(self):
+        """The name of the newest checkpoint that the registry knows to be committed."""
+        with self.registry() as registry:
+            return next((it.latest.name for it in list_catalogs(registry, None) if it.latest), None)
 
     def incidents(self):
         return [(incident.node, incident.cause) for incident in self.report().incidents]
@@ -121,6 +147,12 @@ class Fleet(contextlib.ExitStack):
                     process.send_signal(number)
         if number == signal.SIGKILL:
             self.supervisors[name].wait()
+
+    def drop_packets(self, name, rule):
+        """Have the node drop what it sends by this rule of nftables, until the result is called."""
+        chain = "chain out { type filter hook output priority 0; " + rule + " drop; }"
+        self.nodes[name].run("nft", "table inet trouble { " + chain + "; }")
+        return lambda: self.nodes[name].run("nft", "delete table inet trouble")
 
     def finish(self):
         (self.shared / "finish").touch()

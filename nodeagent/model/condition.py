@@ -27,7 +27,7 @@ class ConditionCode(StrEnum):
     """The base of the enums that name conditions.
 
     A file that finds conditions declares their codes in a subclass, each with a docstring on the
-    line below it. `health.catalogue` collects them for the reference.
+    line below it, which the reference shows.
     """
 
 

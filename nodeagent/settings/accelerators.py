@@ -54,8 +54,14 @@ def _device_types(table: dict[str, str]) -> dict[str, str]:
 
 class AcceleratorSettings(Section, frozen=True):
     expect: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    """With fewer working devices the node is not ready. Unset: any number will do. Example: 8"""
     select: Annotated[tuple[int | str, ...], Meta(max_length=4096), Clean(_selectors)] = ()
+    """Advertise only these: numbers from `scan`, PCI addresses or UUIDs."""
     types: Annotated[dict[str, str], Clean(_device_types)] = field(default_factory=dict)
+    """Device types of your own by PCI id, such as { "1e52:401e" = "NPU" }."""
     timeout: Seconds = 15
+    """How long a scan waits for NVIDIA's driver."""
     ignore_xids: tuple[Annotated[int, Meta(ge=0)], ...] = (13, 31, 43, 45, 68)
+    """The Xids that never count against a GPU."""
     nvml_events: bool = True
+    """Listen for NVML's events. That keeps the GPUs open, which blocks a reset."""

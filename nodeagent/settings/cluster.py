@@ -110,16 +110,28 @@ def _holds_login(url: str) -> bool:
 
 class NodeSettings(Section, frozen=True):
     name: Annotated[str, Clean(simple_name)] | None = None
+    """The name that owns this node's task, kept in lower case. Unset: the host name. Example:
+    "node-7" """
     job: Annotated[str, Clean(job_name)] = Default.JOB
+    """The job to join: a letter, then up to 62 letters, digits or underscores."""
     task: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    """The task index. Unset: the lowest free one, kept from then on. Example: 0"""
     address: Annotated[str, Clean(_address)] | None = None
+    """Where peers reach the task. Unset: the machine's address, and a free port from 2222. Example:
+    "192.0.2.7:2222" """
     location: Annotated[str, Clean(_location)] | None = None
+    """Up to 8 names, from wide to narrow. Unset: on Kubernetes, by publish.location_labels.
+    Example: "block-2/rack-7" """
     job_size: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    """How many tasks the job has. Further nodes wait as spares. Unset: the job grows. Example: 8"""
     takeover_after: Seconds = 300
+    """How long a member of a full job must be down before this node may take its task."""
     drain_reason: Annotated[str, Meta(min_length=1, max_length=1000), Clean(one_line)] = (
         "no reason was given"
     )
+    """What `drain` records without --reason."""
     state_dir: AbsolutePath = "/var/lib/nodeagent"
+    """The folder for the disks' history, lasting faults and the default registry."""
 
     def __post_init__(self) -> None:
         if self.job_size and self.task and self.task >= self.job_size:
@@ -128,16 +140,31 @@ class NodeSettings(Section, frozen=True):
 
 class RegistrySettings(Section, frozen=True):
     url: Annotated[str, Clean(_registry_url)] | None = None
+    """sqlite:///PATH, etcd://HOST:PORT,... (etcds:// for TLS) or kubernetes://NAMESPACE. Unset:
+    SQLite in node.state_dir. Example: "etcds://etcd-0.example,etcd-1.example" """
     cluster: Annotated[str, Clean(simple_name)] = "default"
+    """One registry can hold many clusters."""
     prefix: AbsolutePath = "/nodeagent"
+    """The start of every key."""
     ttl: Annotated[float, Meta(ge=1, le=3600)] = 15
+    """How long a member stays up without a heartbeat. On Kubernetes the default is 60."""
     timeout: Seconds = 10
+    """The deadline of one call, with its retries."""
     wait_timeout: Annotated[float, Meta(ge=0, le=365 * 24 * 3600)] = 600
+    """How long commands wait. 0 looks once."""
     ca_file: AbsolutePath | None = None
+    """The CA of etcd's certificate. Unset: the systemd credential, or the system's. Example:
+    "/etc/nodeagent/etcd-ca.pem" """
     cert_file: AbsolutePath | None = None
+    """A client certificate. Unset: the systemd credential. Example: "/etc/nodeagent/etcd-cert.pem" """
     key_file: AbsolutePath | None = None
+    """Its key, unencrypted. Unset: the systemd credential, or in cert_file. Example:
+    "/etc/nodeagent/etcd-key.pem" """
     user: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    """The etcd user. Unset: no login. Example: "nodeagent" """
     password_file: AbsolutePath | None = None
+    """The password. Unset: the systemd credential. Example:
+    "/etc/nodeagent/etcd-password" """
 
     def __post_init__(self) -> None:
         if _holds_login(self.url or ""):

@@ -176,15 +176,16 @@ class DiskSettings(Section, frozen=True):
     raid0: bool = False
     """Stripe the disks that are not raw. Set expect too, as an array cannot take a late disk."""
     spec: Annotated[str, Clean(_spec)] | None = None
-    """The roles and paths of Kubernetes' configure-helper.sh, such as "2,scsi,fs;1,nvme,block",
-    in place of block and raid0. Unset: nodeagent's own."""
+    """The Kubernetes script's roles and paths, in place of block and raid0. Unset: nodeagent's own.
+    Example: "2,scsi,fs;1,nvme,block" """
     ephemeral: bool = False
     """As that script does: stripe the NVMe disks, and move the directories of the kubelet, the
     container runtime and the pods' logs onto them."""
     container_runtime: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.-]{0,63}$")] = "containerd"
     """The runtime whose directory in /var/lib moves when ephemeral is on."""
     expect: DiskCount | None = None
-    """Wait for this many disks, and touch none if fewer come. Unset: use what is there."""
+    """Wait for this many disks, and touch none if fewer come. Unset: use what is there. Example:
+    8"""
     expect_timeout: Seconds = 30
     """How long to wait for the expected disks."""
     unsigned_data: Literal["refuse", "format"] = "refuse"
@@ -197,7 +198,8 @@ class DiskSettings(Section, frozen=True):
     """Encrypt new filesystems: "ephemeral" with a key that lasts one boot, or "key-file" to keep
     the data. Raw disks are not encrypted."""
     key_file: AbsolutePath | None = None
-    """The key for encrypt = "key-file": a file that only root can read."""
+    """The key for encrypt = "key-file", which only root may read. Unset: none. Example:
+    "/etc/nodeagent/disks.key" """
     match: tuple[MatchRule, ...] = ()
     """Other disks to claim, such as [{ model = "SAMSUNG MZQL2*", min_size = "3 TB" }]. A rule takes
     by_id, model, serial, min_size and max_size, and all that it has must hold."""

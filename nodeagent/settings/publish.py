@@ -91,7 +91,8 @@ class PublishSettings(Section, frozen=True):
     kubernetes_timeout: Seconds = 10
     """The deadline of one request to the API server."""
     startup_taint: Annotated[str, Clean(_taint_key)] | None = None
-    """A taint's key, kept on in each boot until the node is fit. Example: "example.com/new\""""
+    """A taint's key, kept on in each boot until the node is fit. Unset: none. Example:
+    "example.com/new" """
     cordon: bool = False
     """Cordon the Node while it is unhealthy or a check is pending. A drain always cordons."""
     cordon_limit_percent: Annotated[float, Meta(ge=0, le=100)] = 20

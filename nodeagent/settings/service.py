@@ -24,8 +24,11 @@ def _metrics(text: str) -> str | None:
 
 class ServiceSettings(Section, frozen=True):
     metrics: Annotated[str, Clean(_metrics)] | None = None
+    """Where to serve metrics and probes. Unset: nowhere. Example: "127.0.0.1:9477" """
     rescan_interval: Seconds = 300
+    """The time between full scans, which catch what no event announced."""
 
 
 class LogSettings(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
+    """"debug", "info", "warning" or "error"."""

@@ -33,7 +33,8 @@ class SupervisorSettings(Section, frozen=True):
     start_timeout: Seconds | None = None
     """The same, until an attempt's first progress. Unset: hang_timeout. Example: 1800"""
     prepare: Annotated[str, Meta(min_length=1)] | None = None
-    """A shell command that must succeed before a node takes a rank. Example: "./stage.sh" """
+    """A shell command that must succeed before a node takes a rank. Unset: none. Example:
+    "./stage.sh" """
     any_command: bool = False
     """Allow the nodes of a run to differ in command or user."""
     share: bool = False

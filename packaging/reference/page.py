@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from nodeagent.health.catalogue import code_enums
-from reference import catalogue
+from reference import catalogue, conditions
 from reference.catalogue import CommandEntry, Entry
 
 HEADER = """\
@@ -52,9 +51,9 @@ def _settings() -> Iterator[str]:
 
 def _conditions() -> Iterator[str]:
     yield "## Conditions"
-    for kind in code_enums():
-        yield catalogue.summary(kind)
-        yield _list(catalogue.codes(kind))
+    for area, entries in conditions.by_area().items():
+        yield f"### {area}"
+        yield _list(entries)
 
 
 def _exit_codes() -> Iterator[str]:

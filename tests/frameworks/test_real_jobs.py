@@ -9,7 +9,8 @@ import pytest
 
 from lab.etcd import Etcd
 from lab.machines import Machine
-from lab.network import Network
+from lab.network import Network, eventually
+from lab.sandbox import CHECKOUT
 
 PROGRAMS = Path(__file__).with_name("programs")
 TIMEOUT = 300
@@ -96,9 +97,18 @@ def test_torch_reduces_without_torchrun_and_meets_over_ipv6(nodes):
     assert sums("torch", "worker=2", *jobs) == ["sum 11.0"] * 2
 
 
-@pytest.mark.parametrize("program", ["lightning_fit.py", "accelerate_collective.py"])
-def test_libraries_on_top_of_torch_find_their_ranks_without_torchrun(nodes, program):
+def test_the_recipe_for_ray_makes_one_cluster_of_the_nodes(nodes):
+    recipes = (CHECKOUT / "docs/recipes.md").read_text()
+    recipe = recipes.partition("## Ray")[2].split("```")[1].removeprefix("sh")
     for node in nodes:
         node.nodeagent("up")
-    jobs = ((node, "python", PROGRAMS / program) for node in nodes)
-    assert sums("torch", "worker=2", *jobs) == ["sum 11.0"] * 2
+        node.write("/run/home/.ray/auth_token", "5eed" * 16)
+    # Ray looks for a cloud over HTTP. Nothing listens there, in the node's own network namespace.
+    offline = {"RAY_USAGE_STATS_ENABLED": "0", "http_proxy": "http://127.0.0.1:9"}
+    for node in nodes:
+        small = "--block --num-cpus 1 --object-store-memory 80000000 --temp-dir /run/ray"
+        line = recipe.replace("=4", "=2").replace("--block", small)
+        node.start("sh", "-c", line, env=offline)
+    eventually(nodes[0].path("/run/ray/ray_current_cluster").exists, TIMEOUT)
+    found = nodes[0].run("python", PROGRAMS / "ray_tasks.py", nodes[0].address, env=offline)
+    assert found.stdout.splitlines()[-1] == "first second"

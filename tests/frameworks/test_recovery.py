@@ -1,4 +1,4 @@
-"""Real frameworks under `nodeagent run`, which lose a worker and then rank 0."""
+"""Real frameworks under `nodeagent run`, which lose nodes and share no checkpoint folder."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from lab.fleet import TIMEOUT, Fleet
 from lab.network import eventually
 
 PROGRAMS = Path(__file__).with_name("programs")
-STALL = 5
+SAVE_EVERY, STEPS = 5, 15
 # Nothing listens there, in the node's own network namespace.
 PROXY = {"https_proxy": "http://127.0.0.1:9"}
 
@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.timeout(4 * TIMEOUT)]
 
 @pytest.fixture
 def fleet(tmp_path):
-    with Fleet(tmp_path, settings="[supervisor]\nsilence = 8\ngrace = 3\n") as made:
-        yield made.add(*"abcd")
+    with Fleet(tmp_path, settings="[supervisor]\ngather = 0.5\n") as made:
+        yield made.add(*"abcdef")
 
 
 def results(fleet, names):
@@ -27,28 +27,45 @@ def results(fleet, names):
     return [line for line in lines if line.startswith("result")]
 
 
-def survive_two_losses(fleet, framework, *command):
-    line = framework, "--size=2", "--max-restarts=0", "--", *command, fleet.shared
-    fleet.run(*line, env={"STALL": str(STALL)} | PROXY)
-    for attempt, rank in enumerate([1, 0]):
-        victim = fleet.stepped(attempt, 2)[rank].node
-        eventually(lambda n=attempt: len(fleet.steps()) == 2 * STALL * (n + 1), TIMEOUT)
+def train(fleet, framework, program, lose=(), launcher="python", **env):
+    """Lose these ranks' nodes for good, one after each save. Return what the ranks end with."""
+    options = "--size=2", "--max-restarts=0", "--checkpoints", "--fresh"
+    command = launcher, PROGRAMS / f"{program}_training.py", fleet.shared
+    names = [name for name in fleet.nodes if name not in fleet.supervisors][: 2 + len(lose)]
+    env |= PROXY | {"STALLS": str(len(lose))}
+    fleet.run(framework, *options, "--", *command, on=names, env=env)
+    for attempt, rank in enumerate(lose, 1):
+        victim, saved = fleet.stepped(attempt - 1, 2)[rank].node, SAVE_EVERY * attempt
+        eventually(lambda n=saved: (fleet.committed() or "").endswith(f"-{n}"), TIMEOUT)
         fleet.signal(victim)
-    assert [step.step for step in fleet.stepped(2, 2)] == [2 * STALL + 1] * 2
-    assert [cause for _, cause in fleet.incidents()] == ["silent"] * 2
-    return results(fleet, fleet.report().ranks)
+        names.remove(victim)
+        assert [step.step for step in fleet.stepped(attempt, 2)] == [saved + 1] * 2
+    found = results(fleet, names)
+    assert [cause for _, cause in fleet.incidents()] == ["silent"] * len(lose)
+    return found
 
 
-def test_pytorch_under_torchrun_ends_with_the_weights_of_an_undisturbed_run(fleet):
-    program, calm = PROGRAMS / "torch_training.py", fleet.folder / "undisturbed"
-    disturbed = survive_two_losses(fleet, "torch", "torchrun", program)
+@pytest.mark.parametrize(
+    ("framework", "program", "layout"), [("torch", "dcp", "all"), ("jax", "jax", "own")]
+)
+def test_shards_outlive_two_nodes_and_give_the_weights_of_an_undisturbed_run(
+    fleet, framework, program, layout
+):
+    disturbed = train(fleet, framework, program, [1, 0], NODEAGENT_CHECKPOINTS_LAYOUT=layout)
+    undisturbed = train(fleet, framework, program, NODEAGENT_CHECKPOINTS_LAYOUT=layout)
+    assert disturbed == undisturbed == [disturbed[0]] * 2
 
-    calm.mkdir()
-    fleet.add(*"xy").run("torch", "--size=2", "--", "python", program, calm, on="xy")
-    assert disturbed == results(fleet, "xy") == [disturbed[0]] * 2
 
-
-@pytest.mark.parametrize(("framework", "program"), [("jax", "jax"), ("tensorflow", "tf")])
-def test_the_others_resume_from_their_checkpoints_too_and_behind_a_proxy(fleet, framework, program):
-    found = survive_two_losses(fleet, framework, "python", PROGRAMS / f"{program}_training.py")
-    assert found == [f"result {11.0 * sum(range(3 * STALL + 1))}"] * 2
+@pytest.mark.parametrize(
+    ("framework", "program", "launcher", "result"),
+    [
+        ("torch", "torch", "torchrun", 11.0 * sum(range(STEPS + 1))),
+        ("tensorflow", "tf", "python", 11.0 * sum(range(STEPS + 1))),
+        ("torch", "lightning", "python", STEPS),
+        ("torch", "trainer", "python", STEPS),
+    ],
+)
+def test_each_recipe_resumes_without_the_node_that_saved(
+    fleet, framework, program, launcher, result
+):
+    assert train(fleet, framework, program, [0], launcher) == [f"result {result}"] * 2

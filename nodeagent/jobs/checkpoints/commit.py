@@ -39,6 +39,7 @@ class Committer:
         self._last_pins: dict[str, dict[str, Pinned]] = {}
         self._in_work_folder: dict[str, float] = {}
         self._last_serial = 0
+        self._last_warning = ""
 
     def start(self, resumed: Checkpoint | None, damaged: Collection[str]) -> None:
         lead = self._lead
@@ -83,7 +84,10 @@ class Committer:
         try:
             yield
         except (NodeAgentError, OSError) as error:
-            self._lead.say("warning", f"{what}: {error}")
+            # One save may be marked by several ranks, or by both the steps of a `touch`.
+            if (text := f"{what}: {error}") != self._last_warning:
+                self._lead.say("warning", text)
+            self._last_warning = text
         finally:
             with self._changed:
                 self._busy -= 1
@@ -97,7 +101,7 @@ class Committer:
                 self._busy += 1
             self._last_serial = serial = plan.next_serial([self._last_serial], time.time())
             with (
-                self._working(f"checkpoint {marker.name!r:.100} is not kept"),
+                self._working(f"checkpoint {marker.name[:100]!r} is not kept"),
                 self._dropped_on_failure(serial),
             ):
                 self._pin(marker, serial)

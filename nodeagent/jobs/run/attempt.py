@@ -16,7 +16,6 @@ from nodeagent.model.node import Member, Spare
 from nodeagent.model.run import Cause, Fault, Run, RunState, Spec
 
 
-
 class _Stage(Enum):
     RESTORING = auto()
     RUNNING = auto()

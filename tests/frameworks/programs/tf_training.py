@@ -19,10 +19,12 @@ def reduce():
 
 
 state = tf.train.Checkpoint(step=tf.Variable(0), total=tf.Variable(0.0))
-state.restore(tf.train.latest_checkpoint(training.FOLDER))
+if training.RESUME_FROM:
+    state.read(f"{training.RESUME_FROM}/state").assert_consumed()
 for step in training.steps(int(state.step), rank, reduce):
     state.total.assign_add(step * reduce())
     state.step.assign(step)
-    if rank == 0:
-        state.save(training.FOLDER / "state")
+    if step % training.SAVE_EVERY == 0 and rank == 0:
+        state.write(f"{training.SAVES}/step-{step}/state")
+        (training.SAVES / f"step-{step}.done").touch()
 print("result", float(state.total))

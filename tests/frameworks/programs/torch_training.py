@@ -1,4 +1,4 @@
-"""Data-parallel training whose batches depend only on the step and the rank."""
+"""Data-parallel training, in which rank 0 calls torch.save."""
 
 import sys
 
@@ -8,26 +8,21 @@ from torch import distributed
 
 distributed.init_process_group("gloo")
 rank = distributed.get_rank()
-torch.manual_seed(0)
-first = {"step": 0, "weights": torch.randn(8, 1), "momentum": torch.zeros(8, 1)}
-state = training.load(torch.load, first)
+state = torch.load(training.RESUME_FROM) if training.RESUME_FROM else {"step": 0, "total": 0}
 
 
 def busy():
     distributed.barrier()
-    if (crash := training.FOLDER / f"crash-{rank}").exists():
+    if (crash := training.REPORTS / f"crash-{rank}").exists():
         crash.unlink()
         sys.exit(7)
 
 
 for step in training.steps(state["step"], rank, busy):
-    batch = torch.randn(16, 8, generator=torch.Generator().manual_seed(step * 100 + rank))
-    weights = state["weights"].clone().requires_grad_()
-    (batch @ weights - batch.sum(1, keepdim=True)).square().mean().backward()
-    distributed.all_reduce(weights.grad)
-    momentum = 0.9 * state["momentum"] + weights.grad
-    state = {"step": step, "weights": state["weights"] - 0.01 * momentum, "momentum": momentum}
-    if rank == 0:
-        training.save(lambda file, state=state: torch.save(state, file))
-print(f"result {state['weights'].flatten().tolist()}\n", end="")
+    distributed.all_reduce(share := torch.tensor(10.0**rank))
+    state = {"step": step, "total": state["total"] + step * share}
+    if step % training.SAVE_EVERY == 0 and rank == 0:
+        torch.save(state, training.SAVES / f"step-{step}")
+        (training.SAVES / f"step-{step}.done").touch()
+print(f"result {float(state['total'])}\n", end="")
 distributed.destroy_process_group()

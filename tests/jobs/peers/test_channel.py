@@ -17,7 +17,7 @@ from nodeagent.jobs.peers.errors import (
     PeerSilentError,
 )
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Service
+from nodeagent.jobs.peers.link import GREETING, PROTOCOL
 from nodeagent.jobs.peers.server import MAX_CALLERS, SECONDS_TO_PROVE, Server
 
 HOST = "127.0.0.1"
@@ -94,7 +94,7 @@ def test_a_closed_port_refuses_and_a_paused_peer_is_silent(server):
 
 
 def test_strangers_are_sent_nothing_and_delay_no_peer(server):
-    named = GREETING.pack(PROTOCOL, Service.SUPERVISOR, FRIEND.key.encode())
+    named = GREETING.pack(PROTOCOL, FRIEND.key.encode())
     noise = random.Random(1).randbytes
     with ExitStack() as stack:
 
@@ -103,7 +103,11 @@ def test_strangers_are_sent_nothing_and_delay_no_peer(server):
             connection.sendall(opening)
             return connection
 
-        for garbage in b"GET / HTTP/1.1\r\n" * 9, noise(4096), named[:5] + STRANGER.key.encode():
+        for garbage in (
+            b"GET / HTTP/1.1\r\n" * 9,
+            noise(4096),
+            GREETING.pack(PROTOCOL, STRANGER.key.encode()),
+        ):
             with suppress(ConnectionResetError):
                 assert call(garbage).recv(1) == b""
         call(named + noise(500))

@@ -140,3 +140,37 @@ def test_ports_are_held_passed_over_when_taken_and_not_soon_given_again(sandbox)
         assert set(firsts) <= {20000, 20003, 20004, 20005}
         with pytest.raises(NodeAgentError, match="too few ports"):
             ports.reserve(5)
+
+
+def test_a_schedulers_signal_reaches_the_program_and_ends_nothing(start):
+    process = start("trap 'echo saving; exit' USR1; echo up; while :; do sleep 0.1; done")
+    until_up(process)
+    process.send_signal(signal.SIGUSR1)
+    assert "saving" in process.communicate(timeout=60)[0]
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("reader", ["stalled", "gone"])
+def test_output_that_nobody_reads_stalls_nothing_and_is_kept(sandbox, start, reader):
+    process = start("echo up; seq 3000000; touch /run/printed; exec sleep 900")
+    until_up(process)
+    if reader == "gone":
+        process.stdout.close()
+    eventually(sandbox.path("/run/printed").exists)
+    process.terminate()
+    assert (process.wait(60), sleepers(sandbox)) == (143, [])
+    assert sandbox.shell("nodeagent logs default | tail -1") == "3000000\n"
+
+
+def test_a_full_tmp_stops_nothing_and_a_full_disk_is_named(sandbox, start):
+    sandbox.shell("mkdir /run/full; mount -t tmpfs -o nr_inodes=1 x /run/full")
+    argv = "run", "torch", "--size=1", "--max-restarts=0", "--", "touch", "/run/full/file"
+    said = sandbox.nodeagent(*argv, env={"TMPDIR": "/run/full"}, status=1).stderr
+    assert "exited with 1, as a disk is full" in said
+
+
+def test_an_outer_launchers_variables_give_way(sandbox, cluster):
+    outer = {"PET_RDZV_ENDPOINT": "outer:1", "PET_MASTER_ADDR": "outer", "RANK": "outer"}
+    result = sandbox.nodeagent("run", "torch", "--size=1", "--", "env", env=outer)
+    assert "MASTER_PORT=" in result.stdout
+    assert "=outer" not in result.stdout

@@ -87,7 +87,8 @@ def test_no_outage_and_no_mistake_on_another_node_disturbs_a_run(fleet):
     stranger = fleet.add("stranger", advertisement=None).nodes["stranger"]
     member = fleet.add("d").nodes["d"]
     for node, arguments, status, says in (
-        (member, "torch --size=3 -- true", 2, "in progress as `torch --size 2`"),
+        (member, "torch --size=3 -- true", 2, "as `torch --size 2`, and this node was"),
+        (member, "torch --size=2 -- true", 2, "with another command of root's"),
         (member, "torch --size=2 -- no-such-program", 127, "no-such-program"),
         (stranger, "torch --size=2 -- true", 1, "stranger is not a member"),
         (fleet.nodes["a"], "torch --size=2 -- true", 1, "a is in run default already"),
@@ -100,7 +101,7 @@ def test_no_outage_and_no_mistake_on_another_node_disturbs_a_run(fleet):
 
     fleet.etcd.kill()
     eventually(lambda: all("the job is left as it is" in fleet.log(name) for name in "abc"))
-    time.sleep(10)
+    time.sleep(9)
     fleet.stepped(0, 2, since=time.time())
     fleet.etcd.restore()
     eventually(lambda: (report := fleet.report()) and report.standbys == ["c"])
@@ -147,3 +148,41 @@ def test_a_user_who_may_only_read_etcd_is_told_so(fleet):
     node.nodeagent("runs", env=login)
     result = node.nodeagent("run", "torch", "--size=1", "--", "true", env=login, status=78)
     assert "does not permit user reader" in result.stderr
+
+
+def test_two_runs_on_the_same_nodes_each_get_their_own(fleet):
+    fleet.add(*"abcd")
+    for name in "first", "second":
+        fleet.run("torch", "--size=2", f"--name={name}", "--", "sleep", "900")
+
+    def ranks():
+        reports = [fleet.report(name) for name in ("first", "second")]
+        return all(it and it.state == "running" for it in reports) and [it.ranks for it in reports]
+
+    assert sorted(node for each in eventually(ranks) for node in each) == list("abcd")
+
+
+def test_a_hang_names_the_rank_in_its_loader_and_every_node_shows_its_last_lines(fleet):
+    program = fleet.shared / "hang.py"
+    program.write_text(
+        "import os, time\n"
+        "def all_reduce(): time.sleep(900)\n"
+        "def load_batch(): time.sleep(900)\n"
+        "print('rank', os.environ['RANK'], 'begins')\n"
+        "load_batch() if os.environ['RANK'] == '2' else all_reduce()\n"
+    )
+    options = "--size=3", "--hang-timeout=2", "--start-timeout=60", "--max-restarts=0"
+    fleet.add(*"abc").run("torch", *options, "--", "python", program)
+    assert fleet.exit_codes() == dict.fromkeys("abc", 124)
+    assert fleet.incidents() == [(odd := fleet.report().ranks[2], "hung")]
+    assert all("  | rank 2 begins" in fleet.log(name) for name in "abc")
+    assert "load_batch" in fleet.nodes[odd].nodeagent("logs", "default", "--stacks").stdout
+
+
+def test_behind_a_firewall_the_run_says_so_and_goes_on(fleet):
+    for name in fleet.add(*"ab").nodes:
+        fleet.drop_packets(name, "tcp dport 29900")
+    fleet.run("torch", "--size=2", "--", *fleet.lockstep)
+    eventually(lambda: "Open TCP port 29900" in fleet.log("a"))
+    fleet.finish()
+    assert (fleet.exit_codes(), fleet.incidents()) == ({"a": 0, "b": 0}, [])

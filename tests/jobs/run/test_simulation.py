@@ -17,7 +17,7 @@ class Storm:
 
     def strike(self):
         faults = [self.kill, self.cut, self.pause, self.sicken, self.preempt, self.crash]
-        faults += [self.outage, self.cut_all_ranks]
+        faults += [self.outage, self.cut_all_ranks, self.cut_one_way, self.cut_from_registry]
         node = self.random.choice(list(self.world.nodes.values()))
         if self.random.random() < 0.3:
             node = self.world.nodes[self.world.run.leader]
@@ -49,6 +49,14 @@ class Storm:
         for name in self.world.ranks:
             self.cut(self.world.nodes[name])
 
+    def cut_one_way(self, node):
+        node.unreachable = set(self.random.sample("abcdef", 4))
+        self.later(node.resume)
+
+    def cut_from_registry(self, node):
+        node.without_registry = True
+        self.later(node.resume)
+
     def pause(self, node):
         node.paused = True
         self.later(node.resume)
@@ -77,6 +85,7 @@ class Storm:
 def test_the_job_finishes_with_no_rank_held_twice_and_no_process_left(seed):
     size = 1 + seed % 4
     world = World(size, seed, max_restarts=1000, grace=5).add(*"abcdef"[: size + seed % 3])
+    world.firewalled = seed % 7 == 0
     world.attempt(0)
     storm = Storm(world)
     for _ in range(FAULTS):

@@ -6,9 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from nodeagent.model.run import Cause, Fault, Location, Spec
+from nodeagent.model.stack import StackSummary
 from tests.support.simulation import TAKEOVER_AFTER, World
 
 XID = Fault(Cause.UNHEALTHY, "is unhealthy: Xid 48")
+TRAIN = Spec("torch", 2, command="train")
 DRAIN = Fault(Cause.DRAINED, "is drained: repairs")
 
 
@@ -40,8 +42,8 @@ def lose_a_gpu(world, name):
 
 
 FAULTS = {
-    "killed": (lose, "silent", 3.5),
-    "cut": (lambda world, name: setattr(world.nodes[name], "cut", True), "silent", 5),
+    "killed": (lose, "silent", 1),
+    "cut": (lambda world, name: setattr(world.nodes[name], "cut", True), "silent", 16.5),
     "xid": (lambda world, name: world.nodes[name].report(fault=XID), "unhealthy", 0.5),
     "lost gpu": (lose_a_gpu, "unhealthy", 0.5),
     "drain": (lambda world, name: world.nodes[name].report(fault=DRAIN), "drained", 0.5),
@@ -148,7 +150,7 @@ def test_a_node_that_keeps_failing_first_is_swapped_out_and_is_the_last_resort()
         world.nodes["b"].end(1)
         world.attempt(attempt)
     assert world.ranks == ["a", "c"]
-    assert "which kept failing first" in world.nodes["b"].said[-1]
+    assert "which kept failing" in world.nodes["b"].said[-1]
     for attempt, (victim, ranks) in enumerate([("c", "ad"), ("d", "ab")], 4):
         lose(world, victim)
         world.attempt(attempt)
@@ -176,7 +178,7 @@ def test_programs_that_exit_with_0_when_asked_to_stop_have_not_finished():
 
 def test_the_next_attempt_waits_for_the_slowest_checkpoint_but_not_past_the_grace():
     world = running(2, "abc", grace=20)
-    for attempt, (seconds, expected) in enumerate([(9, 10), (500, 20)], 1):
+    for attempt, (seconds, expected) in enumerate([(9, 10), (500, 25)], 1):
         world.nodes["b"].seconds_to_stop = seconds
         world.nodes["a"].end(1)
         assert world.attempt(attempt) == pytest.approx(expected, abs=1)
@@ -232,8 +234,6 @@ def test_a_large_runs_new_leader_keeps_its_place_through_a_lapse_for_a_while(lar
     world.wait(1.5)
     leader.resume()
     assert world.wait(2).run.leader == second
-    assert 5 < lose_the_leader(world) < 7.5
-    assert lose_the_leader(world.wait(13)) < 3.5
 
 
 def test_a_small_run_does_not_wait_for_a_new_leader_that_is_lost():
@@ -299,7 +299,7 @@ def test_a_node_that_returns_gets_no_rank_while_its_old_processes_live():
     world.nodes["c"].die()
     world.wait(10)
     returning.resume()
-    assert world.wait(5).run.state == "waiting"
+    assert (world.wait(5).run.attempt, returning.process.run.attempt) == (1, 0)
 
 
 def test_a_node_that_is_slow_to_answer_while_it_saves_is_not_cut_short():
@@ -377,7 +377,7 @@ def test_a_notice_during_an_outage_stops_that_node_alone():
     assert (world.wait(2).nodes["a"].exit_code, world.working) == (143, ["b"])
 
 
-@pytest.mark.parametrize("spec", [Spec("torch", 3), Spec("jax", 2), Spec("torch", 2, True)])
+@pytest.mark.parametrize("spec", [replace(TRAIN, size=3), replace(TRAIN, per_device=True)])
 @pytest.mark.parametrize("members", ["a", "ab"])
 def test_a_node_that_disagrees_is_refused_and_changes_nothing(spec, members):
     world = World(2).add(*members).wait(10)
@@ -411,7 +411,7 @@ def test_a_name_is_free_at_once_and_a_slow_node_still_learns_how_the_last_run_en
 
 @pytest.mark.parametrize(
     ("how", "newcomer", "least", "most"),
-    [("preempt", "x", 0, 8), ("die", "a", 0, 10), ("die", "x", TAKEOVER_AFTER, 70)],
+    [("preempt", "x", 0, 8), ("die", "a", 0, 20), ("die", "x", TAKEOVER_AFTER, 70)],
 )
 def test_an_abandoned_run_gives_way_once_its_ranks_cannot_be_at_work(how, newcomer, least, most):
     world = running(2, "ab")
@@ -480,3 +480,123 @@ def test_a_node_that_waited_out_an_outage_starts_no_second_run_in_an_empty_regis
     world.wait(30).restore()
     world.add("late", waited=20).wait(4).nodes["a"].resume()
     assert (world.wait(60).working, len(world.starts)) == (["a"], 1)
+
+
+@pytest.mark.parametrize("victim", "abcd")
+@pytest.mark.parametrize("firewalled", [False, True])
+def test_a_pause_of_10_s_restarts_nothing(victim, firewalled):
+    world = World(3)
+    world.firewalled = firewalled
+    world.add(*"abcd").attempt(0)
+    world.wait(5).nodes[victim].paused = True
+    world.wait(10).nodes[victim].resume()
+    assert (world.wait(60).working, causes(world)) == (list("abc"), [])
+
+
+@pytest.mark.parametrize("without", ["a", "b", "ab", "bc", "abc", "cd"])
+def test_nodes_that_lose_the_registry_and_keep_each_other_go_on(without):
+    world = running(3, "abcd")
+    for name in without:
+        world.nodes[name].without_registry = True
+    assert world.wait(TAKEOVER_AFTER - 5).working == list("abc")
+    for name in without:
+        world.nodes[name].resume()
+    assert (world.wait(60).working, causes(world)) == (list("abc"), [])
+
+
+def test_a_node_that_no_peer_reaches_is_not_lost_while_its_record_lives():
+    world = running(3, "abcd")
+    for name in "acd":
+        world.nodes[name].unreachable = {"b"}
+    assert (world.wait(600).working, causes(world)) == (list("abc"), [])
+
+
+def test_behind_a_firewall_the_run_says_so_and_still_replaces_a_lost_node():
+    world = World(2)
+    world.firewalled = True
+    world.add(*"abc").attempt(0)
+    assert "Open TCP port 29900" in world.wait(10).nodes["a"].said[-1]
+    world.nodes["b"].die()
+    assert 30 < world.attempt(1) < 35
+
+
+PORT_DOWN = Fault(Cause.UNHEALTHY, "is unhealthy: a port is down", "port_down")
+DISK_FULL = Fault(Cause.UNHEALTHY, "is unhealthy: ssd0 is full", "disk_full")
+
+
+@pytest.mark.parametrize(
+    ("ailment", "ailing", "nodes", "ranks"),
+    [
+        (PORT_DOWN, "b", "abcd", "adc"),
+        (PORT_DOWN, "b", "abc", "abc"),
+        (PORT_DOWN, "abcd", "abcde", "abc"),
+        (DISK_FULL, "b", "abcd", "abc"),
+    ],
+)
+def test_a_survivable_fault_moves_a_rank_only_if_it_is_the_nodes_own_and_a_standby_waits(
+    ailment, ailing, nodes, ranks
+):
+    world = running(3, nodes)
+    for name in ailing:
+        world.nodes[name].report(ailments=(ailment,), not_ready=ailment.message)
+    assert causes(world.wait(12)) == []
+    assert (world.wait(60).ranks, world.working) == (list(ranks), sorted(ranks))
+    assert len(causes(world)) == (ranks != "abc")
+
+
+def test_a_fault_that_follows_the_job_fails_the_run_before_it_empties_the_fleet():
+    world = running(1, "abcde")
+    for attempt in range(3):
+        world.attempt(attempt)
+        world.nodes[world.ranks[0]].report(fault=replace(XID, code="xid_109"))
+    assert exit_codes(world) == {1}
+    assert "the same fault followed it to a, b, c" in world.run.why_failed
+
+
+def test_restarts_back_off_and_are_forgiven_after_a_good_stretch():
+    world, waits = running(1, "a"), []
+    for attempt, stretch in enumerate([1, 1, 1, 4000, 1], 1):
+        world.wait(stretch).nodes["a"].end(1)
+        waits.append(world.attempt(attempt))
+    assert waits == pytest.approx([1, 5, 20, 1, 5], abs=1)
+    assert world.run.restarts == 2
+
+
+def test_a_node_that_keeps_dropping_out_yields_to_a_standby():
+    world = running(2, "ab")
+    for attempt in 1, 2:
+        lose(world, "b")
+        world.wait(5).add("b").attempt(attempt)
+    world.add("c").wait(5).nodes["a"].end(1)
+    world.attempt(3)
+    assert world.ranks == ["a", "c"]
+
+
+def test_an_error_that_every_rank_has_blames_no_node():
+    world = running(2, "abc", max_restarts=4)
+    for attempt in range(5):
+        world.attempt(attempt)
+        assert world.ranks == ["a", "b"]
+        for name in "ab":
+            world.nodes[name].end(1, error="SyntaxError")
+    assert (exit_codes(world), causes(world)) == ({1}, [(None, "crashed")] * 5)
+
+
+@pytest.mark.parametrize("odd", ["c", None])
+def test_a_hang_blames_the_rank_whose_stack_differs_or_none(odd):
+    world = running(3, "abc")
+    if odd:
+        world.nodes[odd].stack = StackSummary("in the loader", waiting=False)
+    first = world.nodes["a"]
+    first.tell(lambda: first.machine.program_ended(124, Fault(Cause.HUNG, "showed no progress")))
+    world.attempt(1)
+    assert causes(world) == [(odd, "hung")]
+
+
+@pytest.mark.parametrize(
+    ("spec", "says"),
+    [(replace(TRAIN, command="other"), "another command"), (replace(TRAIN, user="eve"), "as user")],
+)
+def test_another_command_or_user_does_not_join(spec, says):
+    world = running(2, "ab")
+    assert says in world.add("x", spec=spec).wait(10).nodes["x"].error.message

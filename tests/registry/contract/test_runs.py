@@ -117,18 +117,31 @@ def test_a_second_session_of_a_node_gets_in_only_when_the_first_is_gone(connect)
         first.beat("job", participant("a"), LONG)
 
 
+def leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(inner, (*path, key))
+    else:
+        yield path, value
+
+
 def test_format_1_is_read_whole():
     stored = json.loads((SAMPLES / "run-1.json").read_text())
     run, member = (json.dumps(stored[part]).encode() for part in ("run", "participant"))
-    assert json.loads(encode_run(decode_run("job", run))) == stored["run"]
-    assert json.loads(encode_participant(decode_participant(member))) == stored["participant"]
+    for old, new in [
+        (stored["run"], encode_run(decode_run("job", run))),
+        (stored["participant"], encode_participant(decode_participant(member))),
+    ]:
+        assert dict(leaves(old)).items() - dict(leaves(json.loads(new))).items() <= {
+            (("format_version",), 1)
+        }
 
 
 @pytest.mark.parametrize(
     ("data", "problem"),
     [
         (b"{", "truncated"),
-        (b'{"format_version": 2}', "needs a newer nodeagent"),
+        (b'{"format_version": 3}', "needs a newer nodeagent"),
         (encode_run(replace(RUNNING, seats=())), "do not match its size"),
         (encode_run(replace(RUNNING, state="stopping")), "no incident"),
         (encode_run(replace(RUNNING, seats=(Seat("a", "s", "$(reboot)", 1),))), "a host is"),
