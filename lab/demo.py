@@ -32,20 +32,22 @@ def relay(name, process):
 def show(fleet):
     narrate("Four throwaway nodes join a cluster, around an etcd of their own.")
     for name, node in fleet.add(*COLOURS, advertisement=None).nodes.items():
+        node.add_google_ssds(1)
         node.nodeagent("up")
-        console.print(f"{name} is up at {node.address}")
+        console.print(f"{name} is up at {node.address}, with one SSD")
 
-    narrate(f"On each of them:  nodeagent run torch --size {SIZE} -- python train.py")
-    console.print("(train.py is a stand-in that needs no PyTorch. Its ranks step together.)")
+    narrate(f"On each of them:  nodeagent run torch --size {SIZE} --checkpoints -- python train.py")
+    console.print("(train.py is a stand-in that needs no PyTorch. Each rank saves to its own SSD.)")
     python, _, program, folder = fleet.lockstep
-    fleet.run("torch", f"--size={SIZE}", "--", python, program, folder, STEPS, stdout=PIPE)
+    options = f"--size={SIZE}", "--checkpoints"
+    fleet.run("torch", *options, "--", python, program, folder, STEPS, stdout=PIPE)
     relays = [threading.Thread(target=relay, args=each) for each in fleet.supervisors.items()]
     for thread in relays:
         thread.start()
     victim = fleet.stepped(0, SIZE)[0].node
     eventually(lambda: fleet.steps()[-1].step > STEPS // 2 - 5)
 
-    narrate(f"{victim}, which has rank 0, loses its power.")
+    narrate(f"{victim}, which has rank 0, loses its power. It gets 15 s, in case it only paused.")
     fleet.network.cut(fleet.nodes[victim])
     fleet.signal(victim)
     survivors = [name for name in COLOURS if name != victim]

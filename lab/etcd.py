@@ -12,6 +12,7 @@ from pathlib import Path
 
 import urllib3
 
+from lab.cache import cached
 from lab.network import entered, eventually
 
 CLIENT_PORT = 23790
@@ -25,6 +26,8 @@ def unused_loopback_host():
 
 class Etcd:
     """One member. `with Etcd(folder, network.hub) as etcd:` serves a Network at `etcd.url`."""
+
+    program = "etcd"
 
     def __init__(self, folder, sandbox=None, *, host=None, authority=None, mutual=False, flags=()):
         self.folder = Path(folder)
@@ -65,7 +68,7 @@ class Etcd:
         members = ",".join(f"{member.name}={member.peer_url}" for member in self.members)
         alone = ["--heartbeat-interval=20", "--election-timeout=200"] * (len(self.members) == 1)
         argv = [
-            *("setpriv", "--pdeathsig=KILL", "etcd", f"--name={self.name}"),
+            *("setpriv", "--pdeathsig=KILL", self.program, f"--name={self.name}"),
             *(f"--data-dir={self.folder}/data", f"--initial-cluster={members}"),
             *(f"--listen-client-urls={self._http}", f"--advertise-client-urls={self._http}"),
             f"--listen-peer-urls={self.peer_url}",
@@ -149,6 +152,18 @@ class Etcd:
 
     def _network(self):
         return entered(self.sandbox) if self.sandbox else contextlib.nullcontext()
+
+
+class NewerEtcd(Etcd):
+    """etcd 3.5, from Debian 13. Its package is unpacked, and never installed."""
+
+    @property
+    def program(self):
+        def unpack(folder):
+            extract = "mmdebstrap", "--quiet", "--variant=extract", "--include=etcd-server"
+            subprocess.run([*extract, "trixie", folder], check=True)
+
+        return cached("etcd-3.5", [b"trixie"], unpack) / "usr/bin/etcd"
 
 
 class EtcdCluster:

@@ -13,9 +13,7 @@ import psutil
 from msgspec.structs import replace
 
 from lab.etcd import Etcd, EtcdCluster
-from lab.kubernetes import Kubernetes
 from lab.members import CPU, Cluster
-from lab.namespace import Namespace
 from lab.network import HUB_ADDRESS, Network, entered, eventually
 from lab.sandbox import assert_no_crash
 from nodeagent.jobs.run.report import reports
@@ -55,6 +53,10 @@ class Fleet(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             self.network = stack.enter_context(Network(self.folder))
             if self._kind == "kubernetes":
+                # These need PyYAML, which the demo and the tutorial do without.
+                from lab.kubernetes import Kubernetes
+                from lab.namespace import Namespace
+
                 self.api = Kubernetes(self.network.hub, host=HUB_ADDRESS)
                 namespace = Namespace(self.api)
                 url, self._environment = namespace.url, {"KUBECONFIG": str(namespace.kubeconfig)}

@@ -15,11 +15,12 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
+from lab.etcd import CLIENT_PORT
 from lab.fleet import TIMEOUT, Fleet
 from lab.network import entered, eventually
 
 NODES, SIZE = "abcde", 3
-REGISTRY_PORTS = "tcp dport { 2379, 6443 }"
+REGISTRY_PORTS = f"tcp dport {{ {CLIENT_PORT}, 6443 }}"
 PEER_PORTS = "tcp dport 29900-29999"
 
 

@@ -156,7 +156,7 @@ class RegistrySettings(Section, frozen=True):
     """The CA of etcd's certificate. Unset: the systemd credential, or the system's. Example:
     "/etc/nodeagent/etcd-ca.pem" """
     cert_file: AbsolutePath | None = None
-    """A client certificate. Unset: the systemd credential. Example: "/etc/nodeagent/etcd-cert.pem" """
+    """The client's. Unset: the systemd credential. Example: "/etc/nodeagent/etcd-cert.pem" """
     key_file: AbsolutePath | None = None
     """Its key, unencrypted. Unset: the systemd credential, or in cert_file. Example:
     "/etc/nodeagent/etcd-key.pem" """

@@ -25,7 +25,7 @@ spec:
       initContainers:
         # nodeagent brings its own Python, so it runs in any image that has glibc.
         - name: copy-nodeagent
-          image: localhost/nodeagent:0.2.0
+          image: localhost/nodeagent:0.3.0
           command: [cp, -R, /usr/lib/nodeagent/., /opt/nodeagent]
           volumeMounts:
             - {name: nodeagent, mountPath: /opt/nodeagent}
@@ -41,12 +41,17 @@ spec:
           ports:
             # The task's port. Naming it also keeps two of these pods off one node.
             - containerPort: 2222
+          # NCCL pins memory for RDMA.
+          securityContext: {capabilities: {add: [IPC_LOCK]}}
           # Ask for all of the node's GPUs, since the job is told of all of them:
           # resources: {limits: {nvidia.com/gpu: 8}}
           volumeMounts:
             - {name: nodeagent, mountPath: /opt/nodeagent}
             # The job is told of these in NODEAGENT_RUN_SCRATCH_DIRS.
             - {name: ssds, mountPath: /mnt/disks}
+            # The default of 64 MiB is too small for NCCL and for data loaders.
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: nodeagent, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory}}
         - {name: ssds, hostPath: {path: /mnt/disks}}

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from lab.members import CPU, EIGHT_GPUS, Cluster
 from nodeagent.cli.views.listing import moment
+from nodeagent.hardware.facts import MACHINE
 from nodeagent.model.condition import Condition
 
 BEGAN = 1_700_000_000
@@ -201,3 +202,30 @@ def test_events_tell_of_a_node_that_is_gone_and_who_evicted_it(fleet):
     assert everyone == sorted(everyone, key=lambda event: event["time"])
     assert "evicted" in fleet.run("events").stdout.splitlines()[-1]
     assert "Nothing is recorded" in fleet.run("events", "--since", "0s").stdout
+
+
+def test_diff_compares_only_nodes_of_one_kind(tmp_path):
+    def kind(machine, driver):
+        return replace(CPU, facts={MACHINE: machine, "driver": driver})
+
+    with Bastion(f"sqlite://{tmp_path}/registry.db", cluster="default") as fleet:
+        for name in "abc":
+            fleet.join(name, kind("large", "570"))
+        fleet.join("small", kind("small", "535"))
+        assert len(fleet.run("nodes", "--diff").stdout.splitlines()) == 1
+        fleet.join("b", kind("large", "560"))
+        [found] = fleet.json("nodes", "--diff")["differences"]
+    assert [found[key] for key in ("fact", "usual", "node", "value")] == [
+        "driver",
+        "570",
+        "b",
+        "560",
+    ]
+
+
+def test_a_pattern_must_match_some_nodes_and_asks_before_all(fleet):
+    assert "tpu-*" in fleet.run("drain", "tpu-*", status=1).stderr
+    assert "--yes" in fleet.run("drain", "*", status=2).stderr
+    assert fleet.names("drain", "w*", "--wait") == ["warm"]
+    fleet.run("drain", "--unjoined", "newcomer", "--reason=burn-in")
+    assert fleet.join("newcomer").drained == "burn-in"

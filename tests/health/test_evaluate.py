@@ -131,3 +131,11 @@ def test_the_checks_bear_on_health_and_never_on_readiness():
     result = judged(Observations(checked=(down,), failures={"checks": "it is not responding"}))
     assert [each.code for each in result.conditions] == ["port_down", "not_observed"]
     assert result.reasons == ()
+
+
+def test_a_flood_of_mild_conditions_is_bounded_and_the_worst_is_kept():
+    mild = [Condition(f"xid_{n}", "x" * 2000, "degraded", "0000:04:00.0") for n in range(1000)]
+    fatal = Condition("lost", "it has fallen off the bus", "unhealthy", "0000:05:00.0")
+    wanted = AcceleratorSettings()
+    fitness = evaluate(Observations(checked=(*mild, fatal)), offer(Inventory(), wanted, {}), wanted)
+    assert (fitness.conditions[0], len(fitness.conditions)) == (fatal, 64)

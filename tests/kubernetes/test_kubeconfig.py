@@ -54,3 +54,9 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(tmp_path, text, cause):
     with pytest.raises(SettingsError, match=f"broken: .*{cause}") as caught:
         find_context(str(tmp_path / "broken"))
     assert "secret" not in caught.value.message
+
+
+def test_impersonation_is_refused_rather_than_dropped(tmp_path):
+    (tmp_path / "config").write_text(CLUSTER + CONTEXT + "users: [{name: u, user: {as: viewer}}]")
+    with pytest.raises(SettingsError, match="imperson"):
+        find_context(str(tmp_path / "config"))

@@ -1,12 +1,17 @@
 import pytest
 
-from lab.etcd import Etcd
+from lab.etcd import Etcd, NewerEtcd
 from lab.kubernetes import Kubernetes
 from lab.members import Cluster
 from lab.namespace import Namespace
 
 # A backend joins the contract with its name here and a fixture NAME_url.
-BACKENDS = ("sqlite", "etcd", pytest.param("kubernetes", marks=pytest.mark.kubernetes))
+BACKENDS = (
+    "sqlite",
+    "etcd",
+    pytest.param("newer_etcd", marks=pytest.mark.packages),
+    pytest.param("kubernetes", marks=pytest.mark.kubernetes),
+)
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +29,13 @@ def etcd(tmp_path):
 @pytest.fixture
 def etcd_url(shared_etcd):
     return shared_etcd.url
+
+
+@pytest.fixture(scope="session")
+def newer_etcd_url(tmp_path_factory):
+    with NewerEtcd(tmp_path_factory.mktemp("etcd")) as etcd:
+        assert etcd.call("maintenance/status")["version"].startswith("3.5.")
+        yield etcd.url
 
 
 @pytest.fixture

@@ -25,9 +25,6 @@ def _marks(function):
         if (each := waiting.pop()) not in reached:
             reached.add(each)
             waiting += _used_by(each)
-    # A fleet starts an API server only on request, and such a test marks itself.
-    if any(it.__name__ == "Fleet" for it in reached):
-        return {"root"}
     names = {f"{it.__module__}.{it.__name__}".removeprefix("lab.") for it in reached}
     return {MARKS[name] for name in names & MARKS.keys()}
 

@@ -1,5 +1,7 @@
 import os
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -76,3 +78,14 @@ def test_a_lock_that_others_keep_passing_on_is_waited_for(cluster, file):
     threading.Thread(target=crowd).start()
     locked.wait()
     assert cluster.join("b").task == 1
+
+
+def test_a_reader_that_never_lets_go_does_not_block_the_owner(cluster, file):
+    cluster.join("a")
+    script = "c.execute('BEGIN'); c.execute('SELECT * FROM sqlite_master'); print(); input()"
+    argv = sys.executable, "-uc", f"import sqlite3; c = sqlite3.connect('{file}'); {script}"
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        assert cluster.registry.drain("a", "repairs", "ops").drained == "repairs"
+        reader.kill()
+    assert cluster.registry.member("a").drained == "repairs"
