@@ -179,7 +179,7 @@ class Machine:
             return forget(Settings(), addresses, root=str(self.root), **options)
 
     def reboot(self):
-        shutil.rmtree(self.root / "run")
+        shutil.rmtree(self.root / "run", ignore_errors=True)
 
     def offer(self, environ=None, **settings):
         return offer(self.scan(**settings), AcceleratorSettings(**settings), environ or {})

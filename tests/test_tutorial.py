@@ -1,4 +1,4 @@
-"""Runs the tutorial's commands, and looks for each line that it shows. `...` stands for any text."""
+"""Runs the tutorial's commands, and looks for each line that it shows. `...` is any text."""
 
 import re
 

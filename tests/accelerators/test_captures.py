@@ -247,8 +247,10 @@ def test_no_captured_tree_is_unhealthy(machine, tmp_path, archive):
         unpack(name, (machine.root / KFD_NODES).parent)
     else:
         machine = captured(name, tmp_path / name)
-    assert set(machine.check()) <= {"healthy", "unknown nvml_missing"}
-    assert MachineChecks(Settings(), str(machine.root)).look(Storage()) == ()
+    for _boot in range(2):
+        assert set(machine.check()) <= {"healthy", "unknown nvml_missing"}
+        assert MachineChecks(Settings(), str(machine.root)).look(Storage(), machine.scan()) == ()
+        machine.reboot()
 
 
 @pytest.mark.parametrize(

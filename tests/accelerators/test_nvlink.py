@@ -120,8 +120,9 @@ def test_no_fabric_manager_is_needed_where_the_switches_are_elsewhere(machine, b
         (WELL ^ 0b11, "degraded fabric_bandwidth_degraded"),
         (WELL ^ 0b11 << 2, "degraded fabric_route_recovery"),
         (WELL ^ 0b11 << 4, "unhealthy fabric_route_unhealthy"),
-        (WELL ^ 0b11 << 6, "degraded fabric_timeout_recovery"),
-        (WELL | 5 << 8, "degraded fabric_misconfigured"),
+        (WELL ^ 0b11 << 6, "unhealthy fabric_timeout_recovery"),
+        (WELL | 5 << 8, "unhealthy fabric_misconfigured"),
+        (0x21AA, "unhealthy fabric_no_partition"),
     ],
 )
 def test_the_fabrics_health_mask(machine, board, mask, verdict):

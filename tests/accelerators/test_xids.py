@@ -3,7 +3,7 @@ import pytest
 from lab import nvml
 from nodeagent.accelerators.reports import Reader
 from nodeagent.accelerators.vendor import Rescan
-from nodeagent.hardware.kernel_log import Record
+from nodeagent.hardware.kernel_log import KernelMessage
 from nodeagent.settings.accelerators import AcceleratorSettings
 
 OFF_THE_BUS = [
@@ -14,7 +14,7 @@ OFF_THE_BUS = [
 
 
 def reports(messages, **settings):
-    records = [Record(1, 0, message) for message in messages]
+    records = [KernelMessage(1, 0, message) for message in messages]
     return [
         report
         for _, report in Reader(AcceleratorSettings(**{"ignore_xids": ()} | settings)).read(records)
@@ -58,9 +58,9 @@ def test_kernel_messages(messages, alarms):
 @pytest.mark.parametrize(
     ("xids", "expected"),
     [
-        ((8, 13, 14, 31, 32, 43, 45, 68, 69, 93, 105, 108, 121, 135, 137, 157, 161), None),
+        ((8, 13, 14, 31, 32, 43, 45, 68, 69, 93, 105, 108, 121, 135, 137, 157, 161, 162), None),
         ((63, 92, 94, 78, 159), "degraded"),
-        ((1, 142, 162, 172, 999), "degraded"),
+        ((1, 142, 172, 999), "degraded"),
         ((46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158), "unhealthy"),
         ((48, 54, 74, 79, 151), "unhealthy"),
         ((154,), "scan"),

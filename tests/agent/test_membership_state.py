@@ -123,3 +123,9 @@ def test_a_fault_keeps_its_start_across_a_restart_and_not_after_it_clears(cluste
     disks.become(lambda: (MISSING,))
     until(second, lambda: not second.state.ready)
     assert second.state.member.conditions[0].since > began
+
+
+@pytest.fixture(autouse=True)
+def _runtime_files_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.setattr("nodeagent.agent.publishers.ACCEPTED", tmp_path / "accepted")
+    monkeypatch.setattr("nodeagent.health.notices.FILE", tmp_path / "notices.json")

@@ -34,7 +34,7 @@ def test_the_verdict_is_one_line_and_needs_no_daemon_or_registry(sandbox, machin
     sandbox.run("chown", "nobody", f"{CHECKS}/theirs")
     sandbox.nodeagent("check", "--run", user=NOBODY, status=77)
     line = sandbox.nodeagent("check", "--run").stdout
-    assert line == "degraded: fans: fan 3 is slow (and 1 more)\n"
+    assert line.startswith(f"degraded: fans: fan 3 is slow (and 1 more). {CHECKS}/fans says more.")
 
     machine.write(PORT, state="1: DOWN")
     found = sandbox.json("check", status=1)

@@ -20,7 +20,8 @@ def cluster(sandbox, tmp_path):
 
 def test_nodes_shows_states_and_hardware_and_keeps_others_text_harmless(sandbox, cluster):
     cluster.join("big", EIGHT_GPUS)
-    cluster.join("odd", Advertisement(reasons=(Condition("x", "\x1b[2J[bold]ssd1"),)), job="ps")
+    odd = (Condition("x", "\x1b[2J[bold]ssd1", "degraded"),)
+    cluster.join("odd", Advertisement(reasons=odd, conditions=odd), job="ps")
     cluster.serve("gone").stop()
     key = cluster.registry.space.keys.record("\x1b[2Jbad")
     cluster.registry.space.commit([Write(key, b"{")], {})

@@ -64,10 +64,13 @@ def test_nodes_shows_problems_first_with_their_devices_and_starts(fleet):
     lines = fleet.run("nodes").stdout.splitlines()
 
     began = f"{datetime.fromtimestamp(BEGAN):%Y-%m-%d %H:%M}"
-    assert lines[0].endswith(
-        "3 of 4 nodes ready (1 down, 1 unhealthy, 1 degraded, 1 up, 1 spare, 1 unfit spare)"
+    assert lines[0].startswith("sick is unhealthy: 0000:0b:00.0: Xid 48.")
+    assert "Reset the GPU." in lines[0]
+    assert lines[1].endswith(
+        "2 of 4 nodes ready for work "
+        "(1 down, 1 unhealthy, 1 degraded, 1 up, 1 spare, 1 unfit spare)"
     )
-    assert lines[2:4] == [
+    assert lines[3:5] == [
         f"sick is unhealthy: 0000:0b:00.0 is withdrawn: Xid 48 (since {began})",
         f"warm is degraded: ssd1: it is hot (since {began})",
     ]

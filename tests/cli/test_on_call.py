@@ -25,7 +25,7 @@ def test_without_a_daemon_each_command_sees_an_xid(sandbox, gpus, command):
     gpus[1].log_xid(109)
     gpus[1].answer(recovery_action=1)
     said = sandbox.nodeagent(command, status=None)
-    assert "Xid 109" in said.stdout + said.stderr
+    assert "xid_109" in sandbox.path("/run/nodeagent/accelerator-faults.json").read_text()
     assert gpus[1].address in said.stdout + said.stderr
 
 
@@ -35,12 +35,12 @@ def test_a_reload_takes_good_settings_and_names_bad_ones(sandbox):
     def reload(settings, says):
         sandbox.configure(settings)
         daemon.process.send_signal(signal.SIGHUP)
-        daemon.until(lambda: says in sandbox.nodeagent("nodes").stdout)
+        daemon.until(lambda: says in sandbox.nodeagent("nodes", "--config=/dev/null").stdout)
 
     reload("[accelerators]\nexpect = 1", "0 of 1 expected")
     reload("[accelerators\n", "0 of 1 expected")
     daemon.until(lambda: "the old ones hold" in daemon.log)
-    assert "the old ones hold" in sandbox.nodeagent("status", "--config=/dev/null").stdout
+    assert "old" in sandbox.nodeagent("status", status=78).stderr
     reload("[registry]\nttl = 20", "registry.ttl needs a restart")
     assert "down" not in [each["kind"] for each in sandbox.json("events")["events"]]
     daemon.stop()

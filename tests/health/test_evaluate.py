@@ -112,7 +112,7 @@ def test_trouble_with_mount_ssds_is_no_fault_of_disks_that_work(code, mounted, h
 def test_the_worst_comes_first():
     storage = Storage(reasons=(Condition("disk_missing", "ssd0 is missing", subject="ssd0"),))
     inventory = four_gpus({0: Condition("slow", "it is slow", "degraded")})
-    conditions, _ = judged(Observations(inventory, storage))
+    conditions = judged(Observations(inventory, storage)).conditions
     assert [str(each) for each in conditions] == ["ssd0 is missing", "0000:00:00.0: it is slow"]
 
 

@@ -81,10 +81,11 @@ def test_the_taint_goes_only_once_the_node_is_fit(api, act, node):
 
     act(healthy(node, conditions=[Condition("slow", "a slow link", "degraded")]))
     assert api.node(node)["spec"]["taints"] == [THEIRS]
-    assert api.events(node)[-1][1] == "StartupTaintRemoved"
+    assert "StartupTaintRemoved" in [reason for _, reason, _ in api.events(node)]
 
 
 def test_the_taint_comes_back_in_a_new_boot_and_spares_the_cordon_limit(api, act, cordon, node):
+    api.patch_node(node, spec={"taints": []})
     act(broken(node), cordon=False)
     assert "taints" not in api.node(node)["spec"]
     act(pending(node)._replace(booting=True))

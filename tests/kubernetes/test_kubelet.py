@@ -191,6 +191,30 @@ def test_no_pod_lands_after_a_fatal_xid_until_the_repair(cluster):
     cluster.until(lambda: phase(cluster, "late") == "Succeeded")
 
 
+def test_no_pod_lands_until_the_burn_in_passes_even_after_a_reboot(cluster):
+    def reason():
+        return cluster.api.conditions(NAME)["NodeAgentHealthy"]["reason"]
+
+    def boot():
+        """Kubelet and API server stay, and all that nodeagent knows of this boot goes."""
+        cluster.sandbox.shell("cd /run/nodeagent; rm -rf checks ready conditions*")
+        cluster.run("kubectl", "delete", "pods", "--all", "--namespace=nodeagent")
+
+    burn_in = "#!/bin/sh\n[ -e /var/lib/nodeagent/repaired ] || exit 2"
+    settings = {"health": {"boot_checks": ["burn-in"]}, "publish": {"cordon": True}}
+    checks = {"scripts": {"burn-in": burn_in}}
+    install(cluster, formatDisks=True, settings=settings, slowChecks=checks)
+    cluster.until(lambda: reason() == "CheckFailed")
+    start_pod(cluster, "eager", "true")
+    boot()
+    cluster.until(lambda: reason() == "CheckFailed" and why_unscheduled(cluster, "eager"))
+    assert phase(cluster, "eager") == "Pending"
+
+    cluster.sandbox.write("/var/lib/nodeagent/repaired", "")
+    boot()
+    cluster.until(lambda: phase(cluster, "eager") == "Succeeded")
+
+
 def test_uninstalling_leaves_the_data(cluster):
     cluster.run("helm", "uninstall", "nodeagent", "--namespace=nodeagent")
     cluster.until(lambda: not cluster.pods("nodeagent"))

@@ -8,12 +8,13 @@ import pytest
 from lab import release
 from lab.etcd import Etcd
 from lab.members import EIGHT_GPUS, Cluster
+from lab.network import eventually
 from nodeagent.registry.errors import NotMemberError
 
 
 @pytest.fixture
 def old():
-    return str(release.command(release.FIRST))
+    return str(release.command(release.LAST))
 
 
 def test_released_and_new_daemons_share_one_etcd(sandbox, tmp_path, old):
@@ -63,9 +64,9 @@ def test_released_and_new_daemons_share_one_etcd(sandbox, tmp_path, old):
         assert listed("nodeagent") == listed(old)
 
 
-def test_a_sqlite_registry_of_the_release_opens_whole_and_the_release_still_reads_it(
-    sandbox, tmp_path, old
-):
+@pytest.mark.parametrize("commit", [release.FIRST, release.LAST])
+def test_a_sqlite_registry_of_each_release_opens_whole(sandbox, tmp_path, commit):
+    old = release.command(commit)
     with Cluster(f"sqlite://{tmp_path}/registry.db", cluster="default") as cluster:
         sandbox.configure(f"registry.url = '{cluster.url}'")
         for name in "abc":
@@ -76,15 +77,38 @@ def test_a_sqlite_registry_of_the_release_opens_whole_and_the_release_still_read
 
         for seen in (cluster.registry.membership(), next(cluster.registry.roster())):
             assert seen.generation == was["generation"]
-            assert [(m.node, m.task, m.address, m.since, m.ready) for m in seen.members] == [
-                (n["node"], n["task"], n["address"], n["since"], n["ready"]) for n in was["nodes"]
+            assert [(m.node, m.task, m.address, m.ready) for m in seen.members] == [
+                (n["node"], n["task"], n["address"], n["ready"]) for n in was["nodes"]
             ]
-        assert (seen.members[0].drained, seen.members[0].version) == ("new fan", None)
+        assert seen.members[0].drained == "new fan"
+        assert [it["since"] for it in sandbox.json("nodes")["nodes"]] == [
+            it["since"] for it in was["nodes"]
+        ]
         with pytest.raises(NotMemberError, match="it was evicted by ops"):
             cluster.registry.node("a")
 
         cluster.registry.remove("b")
         assert cluster.join("d", EIGHT_GPUS).task == 0
         assert cluster.join("b").drained == "new fan"
-        now = json.loads(sandbox.run(old, "nodes", "--json").stdout)
-        assert [(n["node"], n["ready"]) for n in now["nodes"]] == [("d", 1), ("b", 0), ("c", 1)]
+
+
+def test_a_run_of_the_release_is_not_disturbed_and_is_kept_with_its_events(sandbox, old):
+    script = "[ $NODEAGENT_RUN_ATTEMPT = 1 ] || exit 3; until [ -e /run/end ]; do sleep 0.1; done"
+    line = "run", "torch", "--size=1"
+    for name in "ab":
+        sandbox.run(old, "up", f"--node={name}")
+    running = sandbox.start(old, *line, "--node=a", "--", "sh", "-c", script)
+    eventually(lambda: [it for it in sandbox.json("runs")["runs"] if it["attempt"] == 1])
+    refused = sandbox.nodeagent(*line, "--node=b", "--", "sh", "-c", script, status=2)
+    assert "begun by nodeagent 0.2.0" in refused.stderr
+    sandbox.write("/run/end", "")
+    assert running.wait(60) == 0
+
+    for kind in "runs", "events":
+        was = json.loads(sandbox.run(old, kind, "--json").stdout)[kind]
+        for before, now in zip(was, sandbox.json(kind)[kind], strict=True):
+            for incident, same in zip(
+                before.pop("incidents", ()), now.get("incidents", ()), strict=True
+            ):
+                assert incident.items() <= same.items()
+            assert before.items() <= now.items()

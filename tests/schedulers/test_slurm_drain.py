@@ -4,7 +4,10 @@ from lab import nvml
 from lab.daemon import Served
 from lab.etcd import Etcd
 from lab.machines import Machine
-from nodeagent.schedulers.slurm_drain import SlurmNode, decide
+from lab.sandbox import CHECKOUT
+from nodeagent.model.fitness import Fitness
+from nodeagent.schedulers.scontrol import SlurmNode
+from nodeagent.schedulers.slurm_drain import decide, reason_for
 from tests.support.slurm import NODE, Slurm
 
 DRAIN = ["State=DRAIN", "Reason=nodeagent: broken"]
@@ -23,16 +26,18 @@ DRAIN = ["State=DRAIN", "Reason=nodeagent: broken"]
         ("DOWN+NOT_RESPONDING", "Not responding", None, []),
         ("IDLE+DRAIN", "", "broken", []),
         ("IDLE+DRAIN", "ask about nodeagent: later", None, []),
+        ("DOWN+REBOOT_ISSUED", "Reboot ASAP", "broken", ["State=RESUME", *DRAIN]),
         ("DOWN", "new rack", "broken", []),
     ],
 )
 def test_only_our_own_drain_is_changed(state, reason, problem, changes):
-    assert decide(SlurmNode(state, reason), problem)[1] == changes
+    updates = decide(SlurmNode(state, reason), problem and f"nodeagent: {problem}").updates
+    assert [change for update in updates for change in update] == changes
 
 
 def test_a_long_reason_is_cut_to_one_line():
-    _, (_, reason) = decide(SlurmNode("IDLE", ""), 'a\n"b" ' * 1000)
-    assert reason.startswith("Reason=nodeagent: a 'b' a")
+    reason = reason_for(Fitness(drained='a\n"b" ' * 1000))
+    assert reason.startswith("nodeagent: drained: a 'b' a")
     assert len(reason) < 260
 
 
@@ -59,12 +64,10 @@ def test_real_slurm_follows_a_fault_and_its_repair(sandbox, tmp_path):
     slurm.until("idle none")
     assert told(0)["slurm"] == "left alone"
     assert devices_of_a_job() == "0,1"
-    assert "Set SLURMD_NODENAME" in sandbox.nodeagent("check", "--slurm", status=1).stderr
 
     gres = sandbox.path("/var/lib/nodeagent/gres.conf").read_text()
     gpus[0].log_xid(79)
     reason = slurm.until("drained nodeagent: unhealthy")
-    assert reason == f"drained nodeagent: {sandbox.nodeagent('check', status=1).stdout.strip()}"
     assert gpus[0].address in reason
     slurm.restart_slurmd()
     assert sandbox.path("/var/lib/nodeagent/gres.conf").read_text() == gres
@@ -80,9 +83,40 @@ def test_real_slurm_follows_a_fault_and_its_repair(sandbox, tmp_path):
     assert told(1)["slurm"] == "left alone"
     assert slurm.node() == "drained new firmware"
 
-    unknown = sandbox.nodeagent("check", "--slurm", status=1)
-    assert sandbox.hostname in unknown.stderr
+    unknown = sandbox.nodeagent("check", "--slurm", env={"SLURMD_NODENAME": "typo"}, status=1)
+    assert "Set SLURMD_NODENAME" in unknown.stderr
     daemon.stop()
+
+
+def test_a_node_gets_no_job_until_its_burn_in_passes_and_none_while_drained(sandbox, tmp_path):
+    machine = Machine(tmp_path / "machine")
+    machine.add_nvidia_gpus(1)
+    machine.install(sandbox)
+    sandbox.configure("[health]\nboot_checks = ['burn-in']")
+    sandbox.shell(f"""
+        [ -e /dev/nvidia0 ] || mknod /dev/nvidia0 c 1 3
+        install -D -t /etc/nodeagent/checks.d {CHECKOUT}/packaging/examples/burn-in
+    """)
+    sandbox.nodeagent("up")
+    slurm = Slurm(sandbox)
+    slurm.until("drained nodeagent: not ready: burn-in")
+    job = sandbox.start("srun", "true")
+
+    sandbox.shell("ln -s /bin/false /usr/local/bin/dcgmi")
+    sandbox.nodeagent("check", "--run", status=1)
+    slurm.until("drained nodeagent: unhealthy: NVIDIA's diagnostics failed")
+    sandbox.shell("rm -r /run/nodeagent")  # As a reboot does.
+    slurm.restart_slurmd()
+    slurm.until("drained nodeagent: not ready: burn-in: it has not passed since")
+    assert job.poll() is None
+
+    sandbox.shell("ln -sf /bin/true /usr/local/bin/dcgmi")
+    sandbox.nodeagent("check", "--run")
+    assert job.wait(60) == 0
+    sandbox.nodeagent("drain", "--wait", "--reason=new fans")
+    assert slurm.node() == "drained nodeagent: drained: new fans"
+    sandbox.nodeagent("undrain")
+    slurm.until("idle none")
 
 
 def test_a_driver_that_does_not_answer_lifts_no_drain(sandbox, tmp_path):

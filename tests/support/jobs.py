@@ -1,5 +1,8 @@
 """Clusters of made-up members, as values or in a real SQLite registry, for what jobs are told."""
 
+import contextlib
+
+from lab.network import entered
 from nodeagent import config
 from nodeagent.jobs.task_view import TaskView
 from nodeagent.model.device import Device
@@ -35,6 +38,7 @@ class StoredCluster:
     def __init__(self, folder):
         self.path = folder / "registry.db"
         self.url = f"sqlite://{self.path}"
+        self._network = contextlib.nullcontext
         self.config = folder / "cluster.toml"
         self.config.write_text(f'[registry]\nurl = "{self.url}"\n')
 
@@ -42,7 +46,7 @@ class StoredCluster:
         flags = {"node.name": node, "node.job": job, "node.task": task}
         flags["node.address"] = address or f"{node}.example"
         settings = config.load(self.config, flags, {}).settings
-        with open_registry(settings) as registry:
+        with self._network(), open_registry(settings) as registry:
             if down:
                 heartbeat = registry.heartbeat(settings)
                 heartbeat.beat(advertisement or with_gpus(0))
@@ -56,4 +60,5 @@ class StoredCluster:
 
     def install(self, sandbox):
         sandbox.configure(self.config.read_text())
+        self._network = lambda: entered(sandbox)
         return self

@@ -24,11 +24,6 @@ def test_a_check_can_be_turned_off_or_made_to_report(node, port):
     assert node.look() == []
 
 
-def test_a_look_that_is_not_remembered_writes_nothing(node, port):
-    node.checks.look(node.storage, remember=False)
-    assert not (node.root / "run").exists()
-
-
 def test_a_full_run_folder_loses_no_fault(node, port, monkeypatch):
     def no_space(*_):
         raise NodeAgentError("no space left")

@@ -125,25 +125,26 @@ def test_checks_past_the_limit_are_refused(node):
     assert node.run() == ["degraded check_not_run checks.d"]
 
 
-def test_a_result_expires_and_goes_with_its_check(node):
-    node.add_check("fine", "")
+def test_a_warning_expires_and_a_failure_goes_only_with_its_check(node):
+    node.add_check("fans", "echo slow; exit 1")
     script = node.add_check("mine", "echo broken; exit 2")
-    assert node.run() == ["unhealthy check_failed mine"]
-    assert node.look(after=HOUR) == ["degraded check_expired mine"]
-    assert messages(node)[0].endswith("last said: broken")
+    node.run()
+    assert node.look(after=HOUR) == ["degraded check_expired fans", "unhealthy check_failed mine"]
+    assert messages(node)[0].endswith("last said: slow")
     script.unlink()
-    assert node.look() == []
+    assert node.look() == ["degraded check_expired fans"]
 
 
 def test_a_boot_check_runs_once_and_its_result_holds(node, tmp_path):
     node.configure(boot_checks=("dcgm",))
     script = node.add_check("dcgm", f"printf . >>{tmp_path}/runs; exit 2")
-    assert node.run() == node.run() == node.look(after=99 * HOUR) == ["unhealthy check_failed dcgm"]
+    failed = ["unhealthy check_failed dcgm", "degraded check_pending dcgm"]
+    assert node.run() == node.run(retry_boot_checks=False) == node.look(after=99 * HOUR) == failed
     assert (tmp_path / "runs").read_text() == "."
     assert node.clear() == ["check_failed"]
-    node.run()
+    node.run(retry_boot_checks=False)
     os.utime(script, (1, 1))
-    node.run()
+    node.run(retry_boot_checks=False)
     assert (tmp_path / "runs").read_text() == "..."
 
 

@@ -8,13 +8,14 @@
   "resources" (list "nodes" "nodes/status")
   "allowed" "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]"
   "message" "nodeagent may change only the Node that its pod runs on") }}
+{{- /* `up` and `doctor` try their permission by a dry run, under a name that starts nodeagent-. */}}
 {{- with include "nodeagent.registryNamespace" . }}
 {{- include "nodeagent.policy" (dict
   "root" $
   "name" "registry"
   "accounts" (concat $agent $.Values.jobs.writers)
   "resources" (list "configmaps" "leases")
-  "allowed" (printf "request.namespace != %s || (object != null ? object : oldObject).metadata.name.startsWith('nodeagent.')" (toJson .))
+  "allowed" (printf "request.namespace != %s || (object != null ? object : oldObject).metadata.name.matches(request.dryRun ? '^nodeagent[.-]' : '^nodeagent[.]')" (toJson .))
   "message" "in the registry's namespace this account may change only the registry's own objects") }}
 {{- end }}
 {{- end }}
