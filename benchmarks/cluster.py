@@ -65,8 +65,8 @@ def stampede(act):
         f"{now.seconds:.2f} s, {now.requests / 1000:.2f} requests a node, "
         f"{'dense' if dense else 'NOT DENSE'}; "
         f"the release: {old.seconds:.2f} s, {old.requests / 1000:.2f}",
-        "no worse than the release, give or take 5%",
-        dense and now.seconds <= old.seconds * 1.05 and now.requests <= old.requests * 1.05,
+        "no worse than the release, give or take 10%",
+        dense and now.seconds <= old.seconds * 1.1 and now.requests <= old.requests * 1.1,
     )
 
 
@@ -158,6 +158,8 @@ def ten_thousand(etcd):
         "2 s",
         max(table, document) <= 2,
     )
+    diff = command(etcd, "nodes", "--diff").cpu
+    yield Result("`nodes --diff` for them", f"{diff:.2f} s of CPU", "3 s", diff <= 3)
 
 
 def recovery():

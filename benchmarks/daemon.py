@@ -26,7 +26,7 @@ from lab.daemon import METRICS, Served, uevents
 from lab.etcd import Etcd
 from lab.kubernetes import Kubernetes
 from lab.machines import Machine
-from lab.network import entered
+from lab.network import entered, eventually
 from lab.sandbox import MIB, Sandbox
 from nodeagent import config
 from nodeagent.health.checks.rdma_errors import VERBS_RULES
@@ -102,7 +102,7 @@ def idle(bare, node, etcd):
         own = resident(daemon.process)
         children = sum(child.memory_full_info().uss for child in family(daemon)[1:]) / MIB
         measured = f"{own:.1f} MiB" + (f" + {children:.1f} MiB listener" if children else "")
-        mib, share = (55, 0.003) if kind == LARGE else (50, 0.002)
+        mib, share = (50, 0.003) if kind == LARGE else (50, 0.002)
         yield Result(f"idle memory, {kind}", measured, f"{mib} MiB", own + children <= mib)
         used = shares[kind]
         yield Result(f"idle CPU, {kind}", f"{used:.2%}", f"{share:.1%}", used <= share)
@@ -161,6 +161,18 @@ def latencies(node, etcd, gpus, ports):
             measured = f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
             most = 5 if name == lost_port else 1
             yield Result(f"{name} is in the registry", measured, f"{most} s", max(times) <= most)
+        yield after_a_flood(registry, machine.add_nvidia_gpu(next(addresses)), announce)
+
+
+def after_a_flood(registry, gpu, announce):
+    until_registered(registry, lambda: announce("add", "pci"), 1)
+    for xid in range(1000, 2000):
+        gpu.log_xid(xid)
+    began = time.perf_counter()
+    gpu.log_xid(79)
+    eventually(lambda: gpu.address in registry.membership().members[0].advertisement.withdrawn)
+    took = time.perf_counter() - began
+    return Result("a fatal Xid after 1,000 mild ones", f"{took:.2f} s", "1 s", took <= 1)
 
 
 def until_registered(registry, change, pause):

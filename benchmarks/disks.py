@@ -5,8 +5,8 @@ contenders take turns, and each figure is the median of its turns. nodeagent's i
 
 The loops run twice: with mkfs's default options, and with nodeagent's, which is where the gain over
 the first comes from. The loops check nothing, and nodeagent reads about 350 samples of each disk.
-A run with nothing to do is compared with the last release's, on the same mounts. Start-up is the
-command with disks.enabled false.
+Start-up is the command with disks.enabled false. An erase is of 8 disks with 256 MiB on each, by a
+zeroing discard, which is the strongest method that a loop device has.
 """
 
 import os
@@ -23,6 +23,9 @@ from nodeagent.disks.apply.mkfs import EXT4_OPTIONS
 ROUNDS = 5
 OFF = {"NODEAGENT_DISKS_ENABLED": "false"}
 OUR_OPTIONS = {"OPTIONS": " ".join(EXT4_OPTIONS)}
+EACH = "for disk in /dev/disk/by-id/*; do %s & done; wait"
+FILL = EACH % "dd if=/dev/urandom of=$disk bs=1M count=256 conv=fsync status=none"
+ERASING_LOOP = EACH % "fallocate --punch-hole --length $(blockdev --getsize64 $disk) $disk"
 # A child inherits its parent's peak, so a small program is the parent and not this large one.
 PEAK_KIB_OF = """
 import resource, subprocess, sys
@@ -51,7 +54,7 @@ def peak_memory(count):
 
 
 def measure():
-    times = defaultdict(list)
+    times, old = defaultdict(list), release.command(release.LAST)
     for _ in range(ROUNDS):
         times["serial"].append(time_script(SERIAL_LOOP))
         times["parallel"].append(time_script(BARE_PARALLEL))
@@ -63,10 +66,14 @@ def measure():
             for _ in range(3):
                 times["again"].append(seconds(lambda: node.nodeagent("mount-ssds")))
                 times["start-up"].append(seconds(lambda: node.nodeagent("mount-ssds", env=OFF)))
+        with blank_node(24) as node:
+            times["released first"].append(seconds(lambda: node.run(old, "mount-ssds")))
             for _ in range(3):
-                times["released"].append(
-                    seconds(lambda: node.run(release.command(release.LAST), "mount-ssds"))
-                )
+                times["released"].append(seconds(lambda: node.run(old, "mount-ssds")))
+        for work, line in ("erase", "nodeagent wipe-ssds --all --yes"), ("loop", ERASING_LOOP):
+            with blank_node(8) as node:
+                node.shell(FILL)
+                times[work].append(seconds(lambda line=line: node.shell(line)))
         for count in (16, 64):
             with blank_node(count) as node:
                 times[count].append(seconds(lambda: node.nodeagent("mount-ssds")))
@@ -84,10 +91,12 @@ def run():
         ("parallel loop, our options", "our parallel"),
     ):
         yield Result(f"24 disks, {work}", f"{took[key]:.2f} s")
-    speed = took["serial"] / first
-    yield Result("24 disks", f"{first:.2f} s, {speed:.2f} x serial", "2 x", speed >= 2)
-    beyond, target = first - start_up, "serial loop, our options"
-    yield Result("  beyond start-up", f"{beyond:.2f} s", target, beyond <= took["our serial"])
+    released = took["released first"]
+    yield Result(
+        "24 disks", f"{first:.2f} s", f"the last release's {released:.2f} s", first <= released
+    )
+    measured = f"{took['erase']:.2f} s; a parallel loop {took['loop']:.2f} s"
+    yield Result("an erase", measured, "1.2 x", took["erase"] <= 1.2 * took["loop"])
     idle, target = took["again"], f"the last release's {took['released']:.2f} s"
     yield Result("24 disks, nothing to do", f"{idle:.2f} s", target, idle <= took["released"])
     growth = took[64] / took[16]

@@ -16,9 +16,6 @@ from lab.network import eventually
 from nodeagent.registry.connect import open_registry
 
 BOTH = (False, True)
-# The release's cost grows with the square, and 1,000 of its waiters would exhaust the memory.
-RELEASED_WAITERS = 100
-RELEASED_EVICTIONS = 10
 
 
 def run():
@@ -28,21 +25,16 @@ def run():
 
 
 def join_and_wait():
-    def measure(size, released):
-        with fresh_etcd() as etcd:
-            cost = crowd(etcd, "serve_and_wait", range(size), job_size=size, released=released)
-            status = Path(f"/proc/{etcd.process.pid}/status").read_text()
-        return cost, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
-
-    (now, peak), (old, old_peak) = measure(1000, False), measure(RELEASED_WAITERS, True)
+    with fresh_etcd() as etcd:
+        cost = crowd(etcd, "serve_and_wait", range(1000), job_size=1000)
+        status = Path(f"/proc/{etcd.process.pid}/status").read_text()
+    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
     return Result(
         "1,000 nodes of 8 GPUs join at once, and each waits for all",
-        f"{now.sent / 1e6:.0f} MB from etcd, which peaks at {peak:.0f} MiB, "
-        f"in {now.seconds:.0f} s; the release: {old.sent / 1e6:.0f} MB "
-        f"and {old_peak:.0f} MiB for {RELEASED_WAITERS}, "
-        f"so {old.sent * (1000 / RELEASED_WAITERS) ** 2 / 1e9:.1f} GB for 1,000",
+        f"{cost.sent / 1e6:.0f} MB from etcd, which peaks at {peak:.0f} MiB, "
+        f"in {cost.seconds:.0f} s",
         "200 MB, 512 MiB",
-        now.sent <= 200e6 and peak < 512,
+        cost.sent <= 200e6 and peak < 512,
     )
 
 
@@ -87,14 +79,6 @@ def lapsed():
             "2 s",
             now.seconds <= 2,
         )
-        names = [f"node{number}" for number in range(50 + RELEASED_EVICTIONS)]
-        now = command(etcd, "evict", *names[:50]).seconds
-        old = sum(command(etcd, "evict", name, released=True).seconds for name in names[50:])
-        assert registry.census().members == 1000 - len(names)
-        yield Result(
-            "evicting 50 of them",
-            f"{now:.2f} s; the release, a command for each: {old * 50 / RELEASED_EVICTIONS:.0f} s, "
-            f"from {RELEASED_EVICTIONS}",
-            "2 s",
-            now <= 2,
-        )
+        took = command(etcd, "evict", *(f"node{number}" for number in range(50))).seconds
+        assert registry.census().members == 950
+        yield Result("evicting 50 of them", f"{took:.2f} s", "2 s", took <= 2)

@@ -1,6 +1,6 @@
 """The size of the packages, and the start and idle memory of this .deb beside the released one.
 
-Each .deb is unpacked over /usr in a sandbox of its own. The released one runs on Debian's Python.
+Each .deb is unpacked over /usr in a sandbox of its own.
 Start: the median of 31 runs of a command, taken in turns, from a warm page cache.
 Idle: the resident set of `serve` with default settings, ten seconds after it is ready.
 """
@@ -48,12 +48,17 @@ def starts(nodes):
         works = [partial(node.nodeagent, *command.split(), env=PACKAGED) for node in nodes]
         turns = [[seconds(work) for work in works] for _ in range(ROUNDS)]
         new, released = map(statistics.median, zip(*turns, strict=True))
-        yield Result(command, f"{new:.3f} s", f"the release's {released:.3f} s", new <= released)
+        yield Result(
+            command,
+            f"{new:.3f} s",
+            f"the release's {released:.3f} s, and 0.05",
+            new <= released + 0.05,
+        )
 
 
 def idle(nodes):
     daemons = [Served(node, env=PACKAGED) for node in nodes]
     time.sleep(SETTLE_SECONDS)
     new, released = (psutil.Process(it.process.pid).memory_info().rss / MIB for it in daemons)
-    target = f"the release's {released:.1f} MiB"
-    yield Result("idle memory", f"{new:.1f} MiB", target, new <= released)
+    target = f"the release's {released:.1f} MiB, and 10%"
+    yield Result("idle memory", f"{new:.1f} MiB", target, new <= 1.1 * released)

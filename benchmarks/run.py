@@ -1,12 +1,14 @@
-"""`nodeagent run` with default settings, beside a cold start and beside a tuned torchrun.
+"""`nodeagent run` with default settings, beside a cold start and beside torchrun's defaults.
 
 Three ranks of a tiny Gloo job and one standby run in network namespaces, each with `serve` and a
 made-up GPU, around a real etcd. A time runs from the fault until every rank has taken a step in a
 new process. A killed node loses all the processes of its job at once, and a silent one has its
 packets dropped first. The cold start is the median of three, with the ranks started by hand.
-torchrun meets at a c10d store on a machine that lives, with a keep-alive of 1 s times 3.
+torchrun meets at a c10d store on a machine that lives. The printing program writes 500 kB every
+10 ms, with `run`'s output going to a file, beside the same straight into a file.
 """
 
+import re
 import statistics
 import tempfile
 import time
@@ -42,6 +44,15 @@ for step in itertools.count():
         os._exit(7)
     time.sleep(0.05)
 """
+PRINTER = """
+import sys, time
+began = time.perf_counter()
+for _ in range(500):
+    for _ in range(100):
+        print("x" * 4999)
+    time.sleep(0.01)
+print("took", time.perf_counter() - began, file=sys.stderr)
+"""
 STORE = f"""
 import signal, torch.distributed
 store = torch.distributed.TCPStore("localhost", {STORE_PORT}, None, True, wait_for_workers=False)
@@ -60,11 +71,24 @@ def run():
         theirs = dict(under_torchrun(fleet, program))
         for fault, took in under_run(fleet, program):
             if fault in theirs:
-                measured = f"{took:.1f} s; tuned torchrun {theirs[fault]:.1f} s"
+                measured = f"{took:.1f} s; torchrun {theirs[fault]:.1f} s"
                 yield Result(fault, measured, "no slower", took <= theirs[fault])
             else:
                 target = f"a cold start plus {ALLOWANCE} s"
                 yield Result(fault, f"{took:.1f} s", target, took <= cold + ALLOWANCE)
+        yield printing(fleet)
+
+
+def printing(fleet):
+    node = fleet.nodes["b"]
+    node.nodeagent("clear-faults")
+    line = f"python -c '{PRINTER}' 2>&1 >{fleet.folder}/printed"
+    plain, took = (
+        float(re.search(r"took (\S+)", node.shell(f"{launcher} {line}"))[1])
+        for launcher in ("", "nodeagent run torch --size=1 --name=printing --")
+    )
+    measured = f"{took:.2f} s; by itself {plain:.2f} s"
+    return Result("a program that prints 50 MB/s", measured, "10%", took < 1.1 * plain)
 
 
 def recovery(fleet, began):
@@ -128,12 +152,14 @@ def under_torchrun(fleet, program):
         fleet.start(
             *("torchrun", f"--nnodes={SIZE}", "--max-restarts=9", f"--local-addr={node.address}"),
             *("--rdzv-backend=c10d", f"--rdzv-endpoint={hub.address}:{STORE_PORT}", "--rdzv-id=1"),
-            "--rdzv-conf=is_host=0,keep_alive_interval=1,keep_alive_max_attempt=3",
+            "--rdzv-conf=is_host=0",
             *(program, fleet.shared),
             on=[name],
             env=GLOO | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
         )
-    yield from timed(fleet, began, losses(fleet), lambda _: time.sleep(SECONDS_FOR_AN_AGENT))
+    yield from timed(
+        fleet, began, [*losses(fleet)][-1:], lambda _: time.sleep(SECONDS_FOR_AN_AGENT)
+    )
     store.kill()
 
 

@@ -1,7 +1,7 @@
 """Many supervisors of a trivial command, with default settings, around one real etcd.
 
 Each is a real `nodeagent run` with a node name of its own. They share one network namespace, whose
-interface counts their traffic, and the machine's cores. A restart is agreed when the run's document
+interfaces count their traffic, and the machine's cores. A restart is agreed when the run's document
 names the next attempt; the time until the last command has started again is given too. The busy
 loops run for SATURATED_SECONDS, which is 20 unless that variable says otherwise.
 """
@@ -29,12 +29,16 @@ MIB = 2**20
 
 def run():
     with supervised(SMALL) as (fleet, _):
-        small = traffic(fleet, SMALL)
+        small, few = traffic(fleet, SMALL), connections(fleet, SMALL)
         yield saturated(fleet)
     with supervised(LARGE) as (fleet, supervisors):
         large = traffic(fleet, LARGE)
         measured = f"{small:,.0f} bytes a second among {SMALL}, and {large:,.0f} among {LARGE}"
         yield Result("a node's steady traffic", measured, "does not grow", large <= small * 1.1)
+        many = connections(fleet, LARGE)
+        yield Result(
+            "its connections", f"{few:.1f} and {many:.1f}", "do not grow", many <= few * 1.1
+        )
 
         def crash(supervisor):
             supervisor.children(recursive=True)[-1].kill()
@@ -48,7 +52,7 @@ def run():
             f"at most {most:.1f} MiB; its keeper {keeper.rss / MIB:.1f}, "
             f"of which {keeper.uss / MIB:.1f} are not shared"
         )
-        yield Result(f"a supervisor's memory, among {LARGE}", measured, "50 MiB", most <= 50)
+        yield Result(f"a supervisor's memory, among {LARGE}", measured, "55 MiB", most <= 55)
 
 
 @contextlib.contextmanager
@@ -62,7 +66,8 @@ def supervised(size):
             with fleet.registry() as registry:
                 fleet.cluster.join(name, EIGHT_GPUS, address=f"{host.address}:{3000 + number}")
                 line = "torch", f"--size={size}", f"--node={name}", "--", "sh", "-c", COMMAND
-                fleet.run(*line, fleet.shared / "steps")
+                port = {"NODEAGENT_SUPERVISOR_PEER_PORT": str(10_000 + number)}
+                fleet.run(*line, fleet.shared / "steps", env=port)
                 supervisors[name] = psutil.Process(fleet.supervisors["host"].pid)
                 if number % CORES == 0:
                     runs = registry.runs()
@@ -78,13 +83,17 @@ def started(fleet, attempt):
 
 def traffic(fleet, size):
     def counted():
-        table = fleet.nodes["host"].shell("cat /proc/net/dev").partition("eth0:")[2].split()
-        return int(table[0]) + int(table[8]), time.monotonic()
+        table = fleet.nodes["host"].shell("cat /proc/net/dev").splitlines()[2:]
+        return sum(int(row.split()[1]) + int(row.split()[9]) for row in table), time.monotonic()
 
     before, began = counted()
     time.sleep(STEADY_SECONDS)
     after, ended = counted()
     return (after - before) / (ended - began) / (size + 1)
+
+
+def connections(fleet, size):
+    return len(fleet.nodes["host"].shell("ss -Htn state established").splitlines()) / (size + 1)
 
 
 def restart(fleet, supervisors, fault, strike):

@@ -6,7 +6,6 @@ It prints a line when it is ready, starts when it reads one, and prints another 
 """
 
 import contextlib
-import importlib.util
 import sys
 import threading
 import time
@@ -16,17 +15,9 @@ import structlog
 
 from lab.members import EIGHT_GPUS, settings_for
 from nodeagent.errors import UnavailableError
-
-IS_RELEASE = importlib.util.find_spec("nodeagent.registry") is None
-if IS_RELEASE:
-    from nodeagent.cluster.connect import open_registry
-    from nodeagent.cluster.heartbeat import Heartbeat
-    from nodeagent.cluster.join import join
-    from nodeagent.cluster.wait import wait_for
-else:
-    from nodeagent.registry.connect import open_registry
-    from nodeagent.registry.kv.store import ABSENT, Read, Write
-    from nodeagent.registry.wait import wait_for
+from nodeagent.registry.connect import open_registry
+from nodeagent.registry.kv.store import ABSENT, Read, Write
+from nodeagent.registry.wait import wait_for
 
 # A node that a busy machine makes time out starts again, on the same clock and request count.
 RESTARTS = 5
@@ -34,21 +25,14 @@ BASELINE_SECONDS = 10
 BEATS = 10
 
 
-def heartbeat_of(registry, settings):
-    return Heartbeat(registry, settings) if IS_RELEASE else registry.heartbeat(settings)
-
-
 def up(registry, settings, start):
     start()
-    if IS_RELEASE:
-        join(registry, settings, EIGHT_GPUS)
-    else:
-        registry.join(settings, EIGHT_GPUS)
+    registry.join(settings, EIGHT_GPUS)
 
 
 def serve(registry, settings, start):
     start()
-    heartbeat = heartbeat_of(registry, settings)
+    heartbeat = registry.heartbeat(settings)
     heartbeat.beat(EIGHT_GPUS)
     return heartbeat
 
@@ -59,8 +43,7 @@ def stop(registry, settings, start):
 
 def serve_and_wait(registry, settings, start):
     serve(registry, settings, start)
-    own = {} if IS_RELEASE else {"node": settings.node.name}
-    wait_for(registry, {"worker": settings.node.job_size}, 600, **own)
+    wait_for(registry, {"worker": settings.node.job_size}, 600, node=settings.node.name)
 
 
 def beat(registry, settings, start):
@@ -68,10 +51,9 @@ def beat(registry, settings, start):
 
     def beats(count):
         for _ in range(count):
-            with contextlib.suppress(UnavailableError):  # The release's spare raises.
-                heartbeat.beat(EIGHT_GPUS)
+            heartbeat.beat(EIGHT_GPUS)
 
-    heartbeat = heartbeat_of(registry, settings)
+    heartbeat = registry.heartbeat(settings)
     beats(2)
     start()
     beats(BEATS)

@@ -1,6 +1,8 @@
 """The contract of `Runs`, which every backend keeps."""
 
+import base64
 import json
+import random
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from lab.network import eventually
-from nodeagent.model.run import NodeOffer, Participant, Result, Run, Seat, Spec
+from nodeagent.model.run import MAX_SIZE, Location, NodeOffer, Participant, Result, Run, Seat, Spec
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.errors import CloneError
 from nodeagent.registry.runs import (
@@ -152,3 +154,21 @@ def test_a_record_that_cannot_be_trusted_is_not_used(data, problem):
     with pytest.raises(BadRunError, match=f"run job cannot be read: .*{problem}"):
         decode_run("job", data)
     assert decode_participant(data) is None
+
+
+def test_a_run_of_the_largest_size_fits(cluster):
+    draw = random.Random(0).randbytes
+    seats = tuple(
+        Seat(
+            f"gpu-{draw(4).hex()}-{n}.europe-west4-a.c.example-project.internal",
+            base64.b64encode(draw(32)).decode(),
+            f"10.0.{n // 256}.{n % 256}",
+            20000 + n,
+            Location(draw(16).hex() if n % 18 == 0 else "", f"europe-west4/block-{n // 256}"),
+            peer_ports=(29900, 29901),
+        )
+        for n in range(MAX_SIZE)
+    )
+    runs, run = cluster.registry.runs(), replace(RUNNING, spec=Spec("torch", MAX_SIZE), seats=seats)
+    runs.replace("job", run, NOTHING.revision)
+    assert runs.read("job").run == run
