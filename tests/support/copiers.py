@@ -23,6 +23,87 @@ NODES = "abcd"
 CHANGES = {"os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 
 
+class Attempt:
+    """`interfere` is given a node and an order, and may return a reply in that node's place."""
+
+    def __init__(
+        self,
+        folder,
+        ranks,
+        standbys="",
+        backup=None,
+        run="run",
+        fresh=False,
+        settings=None,
+        tell=len,
+    ):
+        self.ranks, self.said, self.interfere = ranks, "", lambda *_: None
+        self.stores = {node: _store(folder / node) for node in (*ranks, *standbys)}
+        team = Team(run, 0, time.time(), tuple(ranks), ("",) * len(ranks))
+
+        def remote_copy(holder, serial, rank):
+            return LocalCopy(holder, self.stores[holder].part(serial, rank))
+
+        def ask(order, nodes, dated):
+            return {
+                it: self.interfere(it, order) or self.workers[it].obey(order, dated) for it in nodes
+            }
+
+        def say(level, text):
+            self.said += f"{level} {text}\n"
+            tell(f"{level} {text}")
+
+        sites = {
+            node: Site(node, store, backup, Markers(self.work(node)), remote_copy)
+            for node, store in self.stores.items()
+        }
+        self.workers = {node: Worker(site, team, lambda _: None) for node, site in sites.items()}
+        settings = settings or CheckpointSettings(wait=0)
+        self._lead = Lead(
+            *(sites[ranks[0]], team, settings, fresh, Catalog("run", "user")),
+            ask=ask,
+            standbys=lambda: list(standbys),
+            say=say,
+            publish=lambda _: None,
+        )
+        self._committer = Committer(self._lead)
+
+    def begin(self, commit=True):
+        for store in self.stores.values():
+            store.discard_unfinished()
+        self.start, self._damaged = restore(self._lead, None)
+        if commit and not self.start.fault:
+            self.commit()
+        return self
+
+    def commit(self):
+        self._committer.start(self.start.checkpoint, self._damaged)
+        self._committer.wait_until_idle()
+
+    def work(self, node):
+        return WorkFolder(self.stores[node]).path
+
+    def save(self, name, marked_on=""):
+        for rank, node in enumerate(self.ranks):
+            (self.work(node) / name).mkdir()
+            (self.work(node) / name / str(rank)).write_text(f"step {name} of {rank}")
+        return self.mark(name, marked_on)
+
+    def mark(self, name, marked_on=""):
+        now = time.time()
+        for node in marked_on or self.ranks[0]:
+            self._committer.marked(Marker(name, now, node))
+        self._committer.wait_until_idle()
+        return self
+
+
+def _store(disk):
+    disk.mkdir(parents=True, exist_ok=True)
+    make_private(folder := run_folder(str(disk), "cluster", "user", "run"))
+    WorkFolder(store := Store(folder)).path.mkdir(exist_ok=True)
+    return store
+
+
 class Copiers:
     """Each attempt is a process, which resumes, saves the next steps, and may be killed."""
 
@@ -55,24 +136,8 @@ class Copiers:
         return status == 0
 
     def _run(self, ranks, saves, kill_at, tell):
-        stores = {node: self._store(node) for node in NODES}
-        team = Team("run", 0, time.time(), tuple(ranks), ("",) * len(ranks))
-
-        def remote_copy(holder, serial, rank):
-            return LocalCopy(holder, stores[holder].part(serial, rank))
-
-        sites = {
-            node: Site(node, store, None, Markers(WorkFolder(store).path), remote_copy)
-            for node, store in stores.items()
-        }
-        workers = {node: Worker(site, team, lambda _: None) for node, site in sites.items()}
-        lead = Lead(
-            *(sites[ranks[0]], team, self.settings, False, Catalog("run", "user")),
-            ask=lambda order, nodes, dated: {it: workers[it].obey(order, dated) for it in nodes},
-            standbys=lambda: [node for node in NODES if node not in ranks],
-            say=lambda level, text: tell(f"{level} {text}"),
-            publish=lambda _: None,
-        )
+        standbys = [node for node in NODES if node not in ranks]
+        attempt = Attempt(self.folder, ranks, standbys, settings=self.settings, tell=tell)
         changes = itertools.count(1)
 
         def watch(event, arguments):
@@ -81,30 +146,14 @@ class Copiers:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         sys.addaudithook(watch)
-        for store in stores.values():
-            store.discard_unfinished()
-        start, damaged = restore(lead, None)
+        start = attempt.begin(commit=False).start
         assert not start.fault, start.fault
         done = int(start.checkpoint.name) if start.checkpoint else 0
         assert done >= self.committed, "a committed checkpoint is lost"
-        folders = [WorkFolder(stores[node]).path for node in ranks]
-        for rank, folder in enumerate(folders):
+        for rank, node in enumerate(ranks):
             writers = range(len(ranks)) if self.settings.layout == "all" else [rank]
-            found = sorted(path.read_text() for path in folder.glob("*/*"))
+            found = sorted(path.read_text() for path in attempt.work(node).glob("*/*"))
             assert found == [f"step {done} of {each}" for each in writers if done]
-
-        committer = Committer(lead)
-        committer.start(start.checkpoint, damaged)
-        committer.wait_until_idle()
+        attempt.commit()
         for step in range(done + 1, done + 1 + saves):
-            for rank, folder in enumerate(folders):
-                (folder / str(step)).mkdir()
-                (folder / f"{step}/{rank}").write_text(f"step {step} of {rank}")
-            committer.marked(Marker(str(step), time.time(), ranks[0]))
-            committer.wait_until_idle()
-
-    def _store(self, node):
-        (self.folder / node).mkdir(parents=True, exist_ok=True)
-        make_private(folder := run_folder(str(self.folder / node), "cluster", "user", "run"))
-        WorkFolder(store := Store(folder)).path.mkdir(exist_ok=True)
-        return store
+            attempt.save(str(step))

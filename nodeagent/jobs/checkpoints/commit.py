@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nodeagent.errors import NodeAgentError
-from nodeagent.jobs.checkpoints import orders, plan
+from nodeagent.jobs.checkpoints import backup, orders, plan
 from nodeagent.jobs.checkpoints.lead import AttemptOverError, Lead
 from nodeagent.jobs.checkpoints.manifest import CheckpointError, Manifest, find_clash
 from nodeagent.jobs.checkpoints.plan import BACKUP
@@ -37,7 +37,9 @@ class Committer:
         self._backing_up: Checkpoint | None = None
         self._busy = 0
         self._last_pins: dict[str, dict[str, Pinned]] = {}
+        self._pinned_at: dict[str, float] = {}
         self._in_work_folder: dict[str, float] = {}
+        self._copies = lead.settings.copies
         self._last_serial = 0
         self._last_warning = ""
 
@@ -45,12 +47,6 @@ class Committer:
         lead = self._lead
         self._last_serial = max((*lead.stock.holders, *lead.stock.checkpoints), default=0)
         self._in_work_folder = {resumed.name: time.time()} if resumed else {}
-        if (count := len(lead.keepers())) < lead.settings.copies:
-            nodes = f"{count} node{'s' * (count > 1)}"
-            lead.say(
-                "warning",
-                f"checkpoints.copies is {lead.settings.copies}, but the run has only {nodes}",
-            )
         self._busy += 1
         for work in self._pin_all, lambda: self._commit_all(damaged), self._back_up_all:
             threading.Thread(
@@ -100,11 +96,12 @@ class Committer:
                 marker = self._markers.popleft()
                 self._busy += 1
             self._last_serial = serial = plan.next_serial([self._last_serial], time.time())
-            with (
-                self._working(f"checkpoint {marker.name[:100]!r} is not kept"),
-                self._dropped_on_failure(serial),
-            ):
-                self._pin(marker, serial)
+            with self._working(f"checkpoint {marker.name[:100]!r} is not kept"):
+                try:
+                    self._pin(marker, serial)
+                except CheckpointError:
+                    self._drop(serial)
+                    raise
 
     def _pin(self, marker: Marker, serial: int) -> None:
         lead, nodes = self._lead, self._lead.team.nodes
@@ -112,12 +109,18 @@ class Committer:
             check_name(marker.name)
         except ValueError as error:
             raise CheckpointError(str(error)) from None
+        if marker.time < self._pinned_at.get(marker.name, 0):  # Another rank's marker has served.
+            return
+        began = time.time()
         replies = lead.order(orders.Pin(serial, marker.name, marker.node), nodes, marker.time)
-        pins = {
-            node: it.pinned for node, it in replies.items() if isinstance(it, orders.PinnedFiles)
-        }
+        answers = {node: it for node, it in replies.items() if isinstance(it, orders.PinnedFiles)}
+        pins = {node: it.pinned for node, it in answers.items()}
+        if all(it.as_restored for it in answers.values()):
+            self._drop(serial)
+            return
         if not any(pin.files for pin in pins.values()):
             raise CheckpointError(f"{marker.name}.done was made, but no node has any file of it")
+        self._pinned_at[marker.name] = began
         if pins == self._last_pins.get(marker.name):  # Several ranks have marked one save.
             self._drop(serial)
             return
@@ -153,6 +156,7 @@ class Committer:
     def _commit_all(self, damaged: Collection[str]) -> None:
         lead = self._lead
         with self._working("lost copies of checkpoints cannot be made again"):
+            self._keepers()
             for serial in lead.stock.holders.keys() - lead.stock.checkpoints.keys():
                 self._drop(serial)
             for checkpoint in plan.kept(lead.stock, lead.lineage, lead.settings.keep):
@@ -166,9 +170,11 @@ class Committer:
             assert save
             with self._working(f"checkpoint {save.name} is not kept"):
                 try:
-                    with self._dropped_on_failure(save.serial):
-                        save = self._commit(save)
-                    self._prune(save)
+                    self._prune(self._commit(save))
+                except CheckpointError:
+                    self._last_pins.pop(save.name, None)  # So that it can be marked again.
+                    self._drop(save.serial)
+                    raise
                 finally:
                     lead.update_catalog()
 
@@ -199,7 +205,7 @@ class Committer:
 
     def _replicate(self, checkpoint: Checkpoint, damaged: Collection[str]) -> None:
         """Bring each part to its number of copies, and then record the checkpoint everywhere."""
-        lead, keepers = self._lead, self._lead.keepers()
+        lead, keepers = self._lead, self._keepers()
         holders = lead.stock.holders_of(checkpoint)
         wanted = plan.place(holders, lead.team, keepers, lead.settings.copies)
         for rank, nodes in holders.items():
@@ -212,6 +218,16 @@ class Committer:
         lead.stock.holders[checkpoint.serial] = holders
         lead.order(orders.Commit(checkpoint), keepers)
 
+    def _keepers(self) -> dict[str, str]:
+        keepers, wanted = self._lead.keepers(), self._lead.settings.copies
+        if (count := min(len(keepers), wanted)) < self._copies:
+            nodes = f"{count} node{'s' * (count > 1)}"
+            self._lead.say(
+                "warning", f"checkpoints.copies is {wanted}, but the run has only {nodes}"
+            )
+        self._copies = count
+        return keepers
+
     def _hold(self, order: orders.Hold) -> None:
         for reply in self._lead.order(order, order.wanted).values():
             if isinstance(reply, orders.Copied) and reply.lost:
@@ -221,7 +237,7 @@ class Committer:
         lead = self._lead
         kept = plan.kept(lead.stock, lead.lineage, lead.settings.keep)
         spared = {each.serial for each in (*kept, *filter(None, [self._backing_up]))}
-        lead.offer(orders.Prune(newest, tuple(spared)), lead.everyone)
+        lead.offer(orders.Prune(newest, tuple(spared), lead.fresh), lead.everyone)
         lead.stock.checkpoints = {each.serial: each for each in kept}
         lead.stock.holders = {k: v for k, v in lead.stock.holders.items() if k in spared}
         with self._changed:
@@ -232,11 +248,12 @@ class Committer:
             }
         for name, marked in stale.items():
             self._last_pins.pop(name, None)
+            self._pinned_at.pop(name, None)
             lead.offer(orders.Tidy(name), lead.team.nodes, marked)
 
     def _back_up_all(self) -> None:
         lead = self._lead
-        while backup := lead.site.backup:
+        while store := lead.site.backup:
             with self._changed:
                 self._wait_for(lambda: self._to_back_up)
                 save = self._backing_up = self._to_back_up
@@ -250,27 +267,11 @@ class Committer:
                         save, holders, {lead.team.nodes[rank]: [rank] for rank in save.parts}
                     )
                 )
-                backup.record(save, None)
+                backup.commit(store, save, lead.settings.keep, fresh=lead.fresh)
                 for nodes in lead.stock.holders.get(save.serial, {}).values():
                     nodes.append(BACKUP)
-                stock = plan.Stock({it.serial: it for it in backup.inventory().checkpoints})
-                stock.holders = {
-                    it.serial: {r: [BACKUP] for r in it.parts} for it in stock.checkpoints.values()
-                }
-                backup.prune(
-                    save.serial,
-                    [it.serial for it in plan.kept(stock, lead.lineage, lead.settings.keep)],
-                )
                 lead.update_catalog()
             self._backing_up = None
-
-    @contextmanager
-    def _dropped_on_failure(self, serial: int) -> Iterator[None]:
-        try:
-            yield
-        except CheckpointError:
-            self._drop(serial)
-            raise
 
     def _drop(self, serial: int) -> None:
         self._lead.offer(orders.Drop(serial), self._lead.everyone)

@@ -22,7 +22,7 @@ from nodeagent.jobs.checkpoints.markers import Markers
 from nodeagent.jobs.checkpoints.mesh import Mesh, RemoteCopy, with_signs_of_life
 from nodeagent.jobs.checkpoints.notes import Channel
 from nodeagent.jobs.checkpoints.restore import restore
-from nodeagent.jobs.checkpoints.store import Store
+from nodeagent.jobs.checkpoints.store import Store, make_private
 from nodeagent.jobs.checkpoints.work_folder import WorkFolder
 from nodeagent.jobs.checkpoints.worker import Site, Worker
 from nodeagent.jobs.peers.errors import PeerError
@@ -32,6 +32,8 @@ from nodeagent.jobs.peers.server import Server
 from nodeagent.model.run import Cause, Fault
 
 TRIES_TO_TELL_RANK_0 = 5
+# Made again at once, the folder would fail the `rm -r` that is removing it.
+SECONDS_TO_FINISH_REMOVING = 1
 
 
 class Marked(Struct, frozen=True):
@@ -127,6 +129,18 @@ class Copier:
         while True:
             if self._site.markers.wait():
                 self._report(self._worker, wait=False)
+            if not self._site.markers.is_watching:
+                self._remake_folder()
+
+    def _remake_folder(self) -> None:
+        time.sleep(SECONDS_TO_FINISH_REMOVING)
+        store, markers = self._site.store, self._site.markers
+        with suppress(NodeAgentError, OSError):  # The disk may be away, so it is tried again.
+            make_private(store.folder)
+            WorkFolder(store).path.mkdir(0o700, exist_ok=True)
+            markers.watch()
+            markers.rescan()
+            self._say("warning", f"{store.folder} was removed, with this node's checkpoints")
 
     def _flush(self, worker: Worker) -> None:
         try:

@@ -1,14 +1,14 @@
 """What the copier of rank 0 knows in one attempt, and its means to give orders and to report."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nodeagent.jobs.checkpoints import orders, plan
+from nodeagent.jobs.checkpoints import backup, orders, plan
 from nodeagent.jobs.checkpoints.manifest import CheckpointError
 from nodeagent.jobs.checkpoints.orders import Ask, Failed, Order, Reply
 from nodeagent.jobs.checkpoints.plan import BACKUP, Stock, Team
@@ -24,6 +24,14 @@ SECONDS_TO_KEEP_TRYING = 60
 
 class AttemptOverError(Exception):
     """Ends whatever was still being done for an attempt."""
+
+
+class NodeFailedError(CheckpointError):
+    """A node has answered that it cannot carry out an order."""
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(f"on {node}, {reason}")
+        self.node, self.reason = node, reason
 
 
 @dataclass
@@ -46,14 +54,17 @@ class Lead:
         """Give an order until every node has carried it out. Raises CheckpointError."""
         replies: dict[str, Reply] = {}
         waiting, pause = list(nodes), SECONDS_BETWEEN_TRIES
-        deadline = time.monotonic() + SECONDS_TO_KEEP_TRYING
+        deadline = math.inf
         while True:
             replies |= self.offer(order, waiting, dated)
             failures = {node: it for node, it in replies.items() if isinstance(it, Failed)}
             if not (waiting := list(failures)):
                 return replies
+            deadline = min(deadline, time.monotonic() + SECONDS_TO_KEEP_TRYING)
             for node, failure in failures.items():
-                if not failure.passing or time.monotonic() > deadline:
+                if not failure.passing:
+                    raise NodeFailedError(node, failure.reason)
+                if time.monotonic() > deadline:
                     raise CheckpointError(f"on {node}, {failure.reason}")
             self.ended.wait(pause := min(2 * pause, LONGEST_PAUSE))
 
@@ -82,10 +93,12 @@ class Lead:
             self.ended.wait(SECONDS_BETWEEN_TRIES)
         surveyed = {node: it for node, it in replies.items() if isinstance(it, orders.Surveyed)}
         inventories: dict[str, Inventory] = {node: it.inventory for node, it in surveyed.items()}
-        with suppress(OSError):
-            inventories |= {BACKUP: self.site.backup.inventory()} if self.site.backup else {}
         listed = (it for it in self.catalog.entries if it.state != CheckpointState.COPYING)
         self.stock = Stock({it.checkpoint.serial: it.checkpoint for it in listed})
+        try:
+            inventories |= {BACKUP: backup.inventory(self.site.backup)} if self.site.backup else {}
+        except CheckpointError as error:
+            self.stock.backup_trouble = error.message
         for holder, inventory in inventories.items():
             self.stock.checkpoints |= {each.serial: each for each in inventory.checkpoints}
             for serial, ranks in inventory.parts.items():
@@ -132,4 +145,10 @@ class Lead:
         self.publish(self.catalog)
 
     def keepers(self) -> dict[str, str]:
-        return plan.keepers(self.team, self.standbys(), self.settings.copies)
+        """Only standbys that answer count, as the run goes on listing one that has left."""
+        answering = (
+            node
+            for node in sorted(self.standbys())
+            if isinstance(self.offer(orders.Survey(), [node])[node], orders.Surveyed)
+        )
+        return plan.keepers(self.team, answering, self.settings.copies)

@@ -3,7 +3,8 @@
 import select
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from inotify_simple import INotify, flags
@@ -12,6 +13,7 @@ from nodeagent.errors import NodeAgentError
 
 SUFFIX = ".done"
 REMOVALS_KEPT = 1000
+LONGEST_WAIT = 1
 MADE = flags.CREATE | flags.MOVED_TO
 REMOVED = flags.DELETE | flags.MOVED_FROM
 TOUCHED = MADE | flags.ATTRIB | flags.MODIFY
@@ -26,21 +28,25 @@ class Markers:
         self._new: dict[str, float] = {}
         self._taken: dict[str, float] = {}
         self._removed: dict[str, float] = {}
-        self._watched_since = time.time()
-        try:
+        with self._explained():
             self._events = INotify()
+        self.watch()
+
+    def watch(self) -> None:
+        """Begin to watch, or begin again once the folder that holds this one has been remade."""
+        with self._lock, self._explained():
             # A program may remove the whole folder, and make it again.
-            self._parent = self._events.add_watch(folder.parent, MADE)
-            self._events.add_watch(folder, TOUCHED | REMOVED)
-        except OSError as error:
-            raise NodeAgentError(
-                f"cannot watch {folder} for checkpoints: {error.strerror}",
-                hint="Raise fs.inotify.max_user_instances and max_user_watches.",
-            ) from error
+            self._parent = self._events.add_watch(self._folder.parent, MADE)
+            self._events.add_watch(self._folder, TOUCHED | REMOVED)
+            self._watched_since, self.is_watching = time.time(), True
+
+    def rescan(self) -> None:
+        with self._lock:
+            self._rescan()
 
     def wait(self) -> bool:
-        """Wait for a change, and return whether a marker is there to `take`."""
-        select.select([self._events], [], [])
+        """Wait a moment for a change, and return whether a marker is there to `take`."""
+        select.select([self._events], [], [], LONGEST_WAIT)
         with self._lock:
             self._catch_up()
             return bool(self._new)
@@ -62,6 +68,16 @@ class Markers:
     def close(self) -> None:
         self._events.close()
 
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise NodeAgentError(
+                f"cannot watch {self._folder} for checkpoints: {error.strerror}",
+                hint="Raise fs.inotify.max_user_instances and max_user_watches.",
+            ) from error
+
     def _catch_up(self) -> None:
         for event in self._events.read(timeout=0):
             remade = event.wd == self._parent and event.name == self._folder.name
@@ -69,7 +85,7 @@ class Markers:
                 self._watched_since = time.time()
                 self._rescan()
             elif event.wd == self._parent:
-                continue
+                self.is_watching &= not event.mask & flags.IGNORED
             elif event.mask & REMOVED:
                 _remember(self._removed, {event.name: time.time()})
             elif event.name.endswith(SUFFIX):

@@ -77,6 +77,7 @@ class Prune(Message, frozen=True):
 
     newest: Checkpoint
     spared: tuple[int, ...]
+    fresh: bool
 
 
 class Drop(Message, frozen=True):
@@ -114,6 +115,12 @@ class Surveyed(Message, frozen=True):
 
 class PinnedFiles(Message, frozen=True):
     pinned: Pinned
+    as_restored: bool = False
+    """The program has written no file of it since the restore."""
+
+
+class SetAside(Message, frozen=True):
+    names: tuple[str, ...]
 
 
 class Copied(Message, frozen=True):
@@ -124,7 +131,7 @@ class Copied(Message, frozen=True):
     clash: str = ""
 
 
-Reply = Done | Failed | Surveyed | PinnedFiles | Copied
+Reply = Done | Failed | Surveyed | PinnedFiles | SetAside | Copied
 
 Ask = Callable[[Order, Sequence[str], float], dict[str, Reply]]
 """Gives an order to nodes at once, dated at a time by this machine's clock, and waits for all."""

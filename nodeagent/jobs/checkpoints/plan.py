@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -35,7 +36,7 @@ class Team(Struct, frozen=True):
 
 def keepers(team: Team, standbys: Iterable[str], copies: int) -> dict[str, str]:
     """Return the nodes that take copies, with their locations. Standbys make up for few ranks."""
-    extra = sorted(standbys)[: max(copies - len(team.nodes), 0)]
+    extra = islice(standbys, max(copies - len(team.nodes), 0))
     return dict(zip(team.nodes, team.locations, strict=True)) | dict.fromkeys(extra, "")
 
 
@@ -84,6 +85,8 @@ class Stock(Struct):
     holders: dict[int, Holders] = {}
     unreadable: dict[int, str] = {}
     """Why some node cannot read its record of each of these."""
+    backup_trouble: str = ""
+    """Why the backup folder cannot be listed."""
 
     def holders_of(self, checkpoint: Checkpoint) -> Holders:
         found = self.holders.get(checkpoint.serial, {})

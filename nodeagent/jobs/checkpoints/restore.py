@@ -5,9 +5,10 @@ import time
 from msgspec.structs import replace
 
 from nodeagent.jobs.checkpoints import orders, plan
-from nodeagent.jobs.checkpoints.lead import Lead
+from nodeagent.jobs.checkpoints.lead import Lead, NodeFailedError
 from nodeagent.jobs.checkpoints.manifest import CheckpointError
 from nodeagent.jobs.checkpoints.plan import Obstacle
+from nodeagent.jobs.checkpoints.work_folder import SET_ASIDE
 from nodeagent.jobs.task_view import listing
 from nodeagent.model.checkpoint import Checkpoint, WorkLost
 from nodeagent.model.run import MAX_INCIDENTS, Cause, Fault
@@ -22,12 +23,21 @@ def restore(lead: Lead, stopped_at: float | None) -> tuple[orders.Start, set[str
     try:
         _await_holders(lead)
         start = _choose(lead, damaged)
+    except NodeFailedError as error:
+        # It counts as that rank's crash, so the run tries again, and then with a standby.
+        why = f"could not restore a checkpoint: {error.reason}"
+        start = orders.Start(fault=Fault(Cause.CRASHED, why, code="restore"))
+        lead.order(start, [error.node])
+        return start, damaged
     except CheckpointError as error:
         start = _refusal(f"cannot restore a checkpoint: {error.message}. Fix that, and run again")
     else:
         _note_loss(lead, start.checkpoint, stopped_at)
         lead.update_catalog()
-    lead.order(start, lead.team.nodes)
+    replies = lead.order(start, lead.team.nodes).values()
+    if names := {name for it in replies if isinstance(it, orders.SetAside) for name in it.names}:
+        moved = f"moved {listing(sorted(names))} to {lead.site.store.folder / SET_ASIDE}"
+        lead.say("info", f"{moved}, where what was never committed stays while there is room")
     return start, damaged
 
 
@@ -45,6 +55,8 @@ def _await_holders(lead: Lead) -> None:
 
 def _choose(lead: Lead, damaged: set[str]) -> orders.Start:
     first: tuple[Checkpoint, Obstacle] | None = None
+    if trouble := lead.stock.backup_trouble:
+        lead.say("warning", f"cannot list checkpoints.backup_dir: {trouble}")
     for checkpoint in lead.stock.of_lineage(lead.lineage):
         if not (obstacle := _fetch(lead, checkpoint, damaged)):
             if first:
@@ -64,6 +76,10 @@ def _choose(lead: Lead, damaged: set[str]) -> orders.Start:
         why = lead.stock.unreadable[max(lead.stock.unreadable)]
         return _refusal(
             f"cannot read the record of a checkpoint: {why}. Restore it, {START_AFRESH}"
+        )
+    if trouble and not lead.fresh and lead.catalog.run_id != lead.team.run_id:
+        return _refusal(
+            f"cannot tell whether checkpoints.backup_dir has a checkpoint. Mount it, {START_AFRESH}"
         )
     return orders.Start()
 

@@ -152,9 +152,12 @@ class Store:
         state.write_atomically(self._checkpoint(checkpoint.serial) / RECORD, text, mode=0o600)
         state.sync_folder(self.folder / STORE)
 
-    def prune(self, below: int, spared: Collection[int]) -> None:
+    def prune(self, newest: Checkpoint, spared: Collection[int], *, fresh: bool) -> None:
+        """Only --fresh gives up another lineage. Any other run began without knowing of it."""
+        others = (it.serial for it in self.inventory().checkpoints if it.lineage != newest.lineage)
+        spared = {*spared, *(() if fresh else others)}
         for serial in self.serials():
-            if serial < below and serial not in spared:
+            if serial < newest.serial and serial not in spared:
                 self.discard(self._checkpoint(serial))
         self.empty_trash()
 

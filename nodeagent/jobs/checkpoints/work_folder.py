@@ -29,6 +29,7 @@ from nodeagent.jobs.checkpoints.store import Store, remove
 from nodeagent.jobs.checkpoints.transfer import Transfer, read_chunks
 
 WORK = "work"
+SET_ASIDE = "set-aside"
 
 
 class Pinned(Struct, frozen=True):
@@ -80,12 +81,35 @@ class WorkFolder:
                 elif not (stat.S_ISREG(mode) and path in wanted):
                     remove(full)
 
-    def clear(self, spared: str | None) -> None:
-        """Move all but one checkpoint to the trash."""
+    def clear(self, spared: str | None) -> list[str]:
+        """Empty it of all but one checkpoint. Returns the names that were set aside.
+
+        Half a save cannot be told from a final model, so only what the store has is dropped.
+        """
         self.path.mkdir(0o700, exist_ok=True)
-        for each in list(self.path.iterdir()):
-            if each.name != spared:
+        committed = {each.name for each in self._store.inventory().checkpoints}
+        aside, moved = self._store.folder / SET_ASIDE / str(time.time_ns()), []
+        for each in sorted(self.path.iterdir()):
+            if each.name == spared:
+                continue
+            if each.name in committed or (each.name.endswith(SUFFIX) and each.is_file()):
                 self._store.discard(each)
+            else:
+                aside.mkdir(0o700, parents=True, exist_ok=True)
+                moved.append(each.rename(aside / each.name).name)
+        return moved
+
+    def make_room(self, size: int) -> None:
+        """Delete what was set aside, oldest first, until so many bytes are free."""
+        if self._store.free_bytes() < size:
+            self._store.empty_trash()
+        for each in sorted(self._store.folder.glob(f"{SET_ASIDE}/*")):
+            if self._store.free_bytes() < size:
+                remove(each)
+
+    def has_only_times(self, name: str, times: Collection[int]) -> bool:
+        files = (found for _, found in _walk(self.path, name) if stat.S_ISREG(found.st_mode))
+        return all(found.st_mtime in times for found in files)
 
     def mark(self, name: str) -> None:
         (self.path / f"{name}{SUFFIX}").touch(0o600)

@@ -3,11 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple, assert_never
 
 from nodeagent.errors import NodeAgentError, UnavailableError
-from nodeagent.jobs.checkpoints import orders, plan
+from nodeagent.jobs.checkpoints import backup, orders, plan
 from nodeagent.jobs.checkpoints.manifest import CheckpointError, File, Manifest, find_clash
 from nodeagent.jobs.checkpoints.markers import Markers
 from nodeagent.jobs.checkpoints.orders import Copied, Done, Failed, Order, Reply
@@ -18,6 +18,7 @@ from nodeagent.jobs.checkpoints.work_folder import Pinned, WorkFolder, copy_pinn
 from nodeagent.model.checkpoint import Checkpoint
 
 MIB = 2**20
+MOST_NAMES_TOLD = 20
 
 
 class Site(NamedTuple):
@@ -60,6 +61,9 @@ class Worker:
         self._rank = team.rank_of(site.node)
         self._saves: dict[int, _Save] = {}
         self._last_save_bytes = 0
+        self._set_aside: list[str] = []
+        self._copying = threading.Lock()
+        """An order whose answer was lost is given again, and may still be under way."""
         self._busy = threading.Condition()
         self._orders_under_way = 0
         self._ended = False
@@ -68,7 +72,8 @@ class Worker:
         try:
             if isinstance(order, orders.BackUp):  # A shared folder may hang, so none waits for it.
                 return self._back_up(order)
-            with self._under_way():
+            copies = isinstance(order, orders.Fetch | orders.Seal | orders.Hold)
+            with self._under_way(), self._copying if copies else nullcontext():
                 return self._carry_out(order, dated) or Done()
         except NodeAgentError as error:
             return Failed(error.message, passing=isinstance(error, UnavailableError))
@@ -88,18 +93,18 @@ class Worker:
             case orders.Fetch():
                 return self._fetch(order)
             case orders.Start():
-                self._start(order)
+                return self._start(order)
             case orders.Pin():
-                return orders.PinnedFiles(self._pin(order, dated))
+                return self._pin(order, dated)
             case orders.Seal():
                 self._seal(order.serial)
             case orders.Hold():
-                return self._hold(order, self._store)
+                return self._hold(order, self._store, self._transfer(keeping=True))
             case orders.Commit():
                 self._store.record(order.checkpoint, self._rank)
             case orders.Prune():
                 self._store.record(order.newest, self._rank)
-                self._store.prune(order.newest.serial, order.spared)
+                self._store.prune(order.newest, order.spared, fresh=order.fresh)
             case orders.Drop():
                 self._saves.pop(order.serial, None)
                 self._store.drop_uncommitted([order.serial])
@@ -134,9 +139,9 @@ class Worker:
         self._work.prepare(checkpoint.name, files, folders)
         for rank, part in parts.items():
             lacking = transfer.lacking(self._work.path, part.files)
-            if sum(file.size for file in lacking) > self._store.free_bytes():
-                self._work.clear(checkpoint.name)
-                self._store.empty_trash()
+            if (size := sum(file.size for file in lacking)) > self._store.free_bytes():
+                self._set_aside += self._work.clear(checkpoint.name)
+                self._work.make_room(size)
             make_folders(self._work.path, part)
             copies = self._copies(checkpoint, rank, order.holders)
             if transfer.fetch(self._work.path, lacking, copies):
@@ -146,34 +151,43 @@ class Worker:
                 os.utime(f"{self._work.path}/{file.path}", (stamp, stamp))
         return _outcome(transfer, [])
 
-    def _start(self, order: orders.Start) -> None:
-        if self.started:
-            return
-        if not order.fault:
-            self._work.clear(order.checkpoint.name if order.checkpoint else None)
-            if order.checkpoint:
-                self._work.mark(order.checkpoint.name)
-            self._site.markers.take()
-        self.started = order
-        self._on_start(order)
+    def _start(self, order: orders.Start) -> orders.SetAside:
+        if not self.started:
+            if not order.fault:
+                self._ready_folder(order.checkpoint)
+            self.started = order
+            self._on_start(order)
+        return orders.SetAside(tuple(self._set_aside[:MOST_NAMES_TOLD]))
 
-    def _pin(self, order: orders.Pin, dated: float) -> Pinned:
+    def _ready_folder(self, resumed: Checkpoint | None) -> None:
+        self._set_aside += self._work.clear(resumed.name if resumed else None)
+        if resumed:
+            self._work.make_room(resumed.bytes // len(resumed.parts))  # For the next save.
+            self._work.mark(resumed.name)
+        self._site.markers.take()
+
+    def _pin(self, order: orders.Pin, dated: float) -> orders.PinnedFiles:
         name, marked = order.name, dated + orders.TICK_SECONDS
         if order.marked_on == self._site.node:
             marked = min(self.own_markers.get(name, marked), marked)
+        resumed = self.started.checkpoint if self.started else None
+        borrowed = _borrowed(resumed) if resumed and resumed.name == name else None
         if not self._work.has(name):
             if self._site.markers.may_have_lost(name, marked):
                 raise CheckpointError("it was removed too soon")
-            return Pinned()
-        resumed = self.started.checkpoint if self.started else None
-        borrowed = _borrowed(resumed) if resumed and resumed.name == name else None
+            return orders.PinnedFiles(Pinned(), as_restored=borrowed is not None)
         remove(links := self._store.pinned(order.serial))
         pinned = self._work.pin(name, marked, links, borrowed)
         self._saves[order.serial] = _Save(name, marked, pinned)
         self._last_save_bytes = pinned.bytes
-        return pinned
+        untouched = borrowed is not None and self._work.has_only_times(
+            name, (borrowed, borrowed + 1)
+        )
+        return orders.PinnedFiles(pinned, as_restored=untouched)
 
     def _seal(self, serial: int) -> None:
+        if self._rank is not None and (self._store.part(serial, self._rank) / MANIFEST).exists():
+            return
         if self._rank is None or not (save := self._saves.pop(serial, None)):
             raise CheckpointError("nothing of it is pinned")
         links, files = self._store.pinned(serial), self._store.part(serial, self._rank) / FILES
@@ -185,13 +199,21 @@ class Worker:
         remove(links)
 
     def _back_up(self, order: orders.BackUp) -> Copied:
-        if not (backup := self._site.backup):
+        if not (store := self._site.backup):
             raise CheckpointError("checkpoints.backup_dir is not set")
-        make_private(backup.folder)
-        return self._hold(order, backup)
 
-    def _hold(self, order: orders.Hold, store: Store) -> Copied:
-        transfer, lost = self._transfer(keeping=True), []
+        def copy(on_progress: Callable[[int], None]) -> Copied:
+            def on_bytes(count: int) -> None:
+                self._check_not_ended()
+                on_progress(count)
+
+            make_private(store.folder)
+            return self._hold(order, store, Transfer(on_bytes, keeping=True))
+
+        return backup.unless_stalled(copy)
+
+    def _hold(self, order: orders.Hold, store: Store, transfer: Transfer) -> Copied:
+        lost = []
         for rank in order.wanted.get(self._site.node, ()):
             part = store.part(order.checkpoint.serial, rank)
             try:
@@ -225,6 +247,7 @@ class Worker:
         store, needed = self._store, size + self._last_save_bytes
         if store.free_bytes() < needed:
             store.drop_uncommitted([each for each in store.serials() if each < serial])
+        self._work.make_room(needed)
         if (free := store.free_bytes()) < needed:
             raise CheckpointError(
                 f"the disk is too full: a copy and the program's next save need "

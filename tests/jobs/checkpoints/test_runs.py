@@ -141,3 +141,14 @@ def test_a_drain_lets_the_last_save_commit(fleet):
     assert set(fleet.exit_codes().values()) == {0}
     assert "".join(map(fleet.log, "abc")).count("resumed: last of 0 last of 1") == 2
     assert fleet.report().work_lost == [0]
+
+
+def test_saves_are_kept_and_private_again_after_the_job_has_emptied_its_ssd(fleet):
+    script = f"""
+        cd /; rm -r {SCRATCH}/checkpoints-*; barrier emptied
+        until cd $NODEAGENT_RUN_CHECKPOINT_DIR; do sleep 0.2; done; sleep 1
+        save one; stat -c 'mode %a' {SCRATCH}/checkpoints-*
+    """
+    said = run(fleet.add(*"ab"), script, on="ab")
+    assert (said.count("was removed, with this node's"), said.count("mode 700")) == (2, 2)
+    assert "committed checkpoint one" in said
