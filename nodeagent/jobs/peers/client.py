@@ -13,7 +13,7 @@ from nodeagent.jobs.peers.errors import (
     PeerSilentError,
 )
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link, Message, as_peer_errors
+from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, Link, Message, as_peer_errors
 from nodeagent.model.run import Contact
 
 
@@ -42,6 +42,14 @@ def connect(identity: Identity, peer: Peer, timeout: float) -> Link:
         link = Link(on_failure.enter_context(context.wrap_socket(plain)), peer.key, timeout)
         on_failure.pop_all()
         return link
+
+
+def knock(peer: Peer, timeout: float) -> bool:
+    """Ask whether a peer is there, which works before it has heard of our key."""
+    with suppress(PeerError, OSError), _dial(peer, timeout) as plain:
+        plain.sendall(GREETING.pack(KNOCK, peer.key.encode()))
+        return plain.recv(len(KNOCK), socket.MSG_WAITALL) == KNOCK
+    return False
 
 
 def _dial(peer: Peer, timeout: float) -> socket.socket:

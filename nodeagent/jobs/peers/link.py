@@ -19,6 +19,8 @@ from nodeagent.jobs.peers.errors import PeerFailedError, PeerHungUpError, PeerSi
 from nodeagent.jobs.peers.keys import KEY_LENGTH
 
 PROTOCOL = b"nap1"
+# A caller that is not trusted yet may greet with this and the server's own key, and gets it back.
+KNOCK = b"nak1"
 GREETING = struct.Struct(f"!{len(PROTOCOL)}s{KEY_LENGTH}s")
 LENGTH = struct.Struct("!I")
 MAX_MESSAGE_BYTES = 4 * 2**20

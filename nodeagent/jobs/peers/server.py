@@ -1,8 +1,8 @@
 """Listens for peers, and lets in those that prove a trusted key.
 
 One thread takes every caller through the greeting and the handshake, and waits for none of them.
-So a stranger costs a socket for a few seconds, and is sent nothing unless it names a trusted key.
-Then it sees a certificate, which holds only this process's public key.
+So a stranger costs a socket for a few seconds, and is sent nothing unless it names a key from the
+registry. Then it learns only that this process is there, and its public key.
 """
 
 import selectors
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers.handlers import IDLE_SECONDS, Handlers
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, PROTOCOL, Link
+from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, Link
 
 MAX_CALLERS = 128
 SECONDS_TO_PROVE = 10
@@ -127,6 +127,8 @@ class Server:
             caller.greeting += more
         protocol, key = GREETING.unpack(caller.greeting)
         caller.key = key.decode(errors="replace")
+        if (protocol, caller.key) == (KNOCK, self._identity.key):
+            caller.connection.send(KNOCK)
         if protocol != PROTOCOL or not self._trusts(caller.key):
             raise PermissionError
         caller.connection = self._identity.context(caller.key, server=True).wrap_socket(

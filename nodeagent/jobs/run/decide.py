@@ -130,7 +130,9 @@ def _after_inspection(run: Run, incident: Incident, rank: int | None) -> Inciden
 
 
 def _forgiven(run: Run, settings: Settings) -> Run:
-    if run.incidents[-1].time - run.began < settings.supervisor.forgive_after:
+    incident, wanted = run.incidents[-1], settings.supervisor
+    starting = (wanted.start_timeout or 0) * (incident.cause == Cause.HUNG)
+    if incident.time - run.began - starting < wanted.forgive_after:
         return run
     seats = tuple(replace(seat, failures=0) for seat in run.seats)
     return replace(run, restarts=0, first_failure=0, seats=seats)

@@ -20,6 +20,10 @@ SHORT_ATTEMPT_SECONDS = 600
 DROPOUTS_TO_YIELD = 2
 # The job would fill the next node's disk too.
 THE_JOBS_DOING = {"disk_full"}
+# Nodes run these checks five minutes apart, so the first to fail one always looks alone.
+SLOW_CHECKS = "check_failed", "smart_"
+SECONDS_FOR_ALL_TO_CHECK = 360
+STUCK = Fault(Cause.UNHEALTHY, "has processes that SIGKILL does not end", "stuck")
 
 
 class RankFault(NamedTuple):
@@ -36,7 +40,9 @@ def lost_nodes(run: Run, view: LeaderView, settings: Settings) -> set[str]:
     if not answering and all_absent(run, view, max(settings.node.takeover_after, silence)):
         return set(view.absent_for)
     # Only a rank that stops can break the collectives of those that nobody can reach.
-    if not view.dead and (view.reconnecting or all_absent(run, view, 0)):
+    if view.dead.isdisjoint(_at_work(run, view)) and (
+        view.reconnecting or all_absent(run, view, 0)
+    ):
         return set()
 
     def is_lost(node: str, absent_for: float) -> bool:
@@ -45,7 +51,9 @@ def lost_nodes(run: Run, view: LeaderView, settings: Settings) -> set[str]:
         said = view.reach.get(node, set())
         if Reach.ANSWERS in said or (answering and not said):
             return False
-        return absent_for >= (lapse if Reach.SILENT in said else SLOWER_WITHOUT_PEERS * silence)
+        if Reach.SILENT in said:  # Behind a firewall of its own, it has always been so.
+            return absent_for >= silence - lapse
+        return absent_for >= SLOWER_WITHOUT_PEERS * silence
 
     return {
         *view.dead,
@@ -54,7 +62,12 @@ def lost_nodes(run: Run, view: LeaderView, settings: Settings) -> set[str]:
 
 
 def all_absent(run: Run, view: LeaderView, seconds: float) -> bool:
-    return all(view.absent_for.get(seat.node, -1) >= seconds for seat in run.seats)
+    return all(view.absent_for.get(node, -1) >= seconds for node in _at_work(run, view))
+
+
+def _at_work(run: Run, view: LeaderView) -> list[str]:
+    """A rank that has finished is in no collective, so its word says nothing of the others."""
+    return [s.node for s in run.seats if not (run.live and has_finished(run, s, view))]
 
 
 def fault_of(participant: Participant, devices: str) -> Fault | None:
@@ -91,7 +104,10 @@ def node_fault(run: Run, view: LeaderView, lost: set[str], settings: Settings) -
             continue
         # A scan that was cut short describes the same devices otherwise. A lost one is a fault.
         running = run.state == RunState.RUNNING
-        if fault := holder.offer.fault if running else fault_of(holder, run.devices):
+        fault = holder.offer.fault if running else fault_of(holder, run.devices)
+        # A program that is always slow to die must not have every crash excused.
+        again = not running and any(it.code == STUCK.code for it in run.incidents[-2:-1])
+        if fault and not (again and fault == STUCK):
             return RankFault(rank, fault)
         gave_up = running and holder.cleared >= run.attempts
         if gave_up or holder.session != run.seats[rank].session:
@@ -117,8 +133,10 @@ def ailment_worth_a_restart(run: Run, view: LeaderView, settings: Settings) -> R
     wanted = settings.supervisor
     recent = {it.code for it in run.incidents if view.time - it.time < wanted.forgive_after}
     for found in own_ailments(run, view):
-        lasted = view.ailing_for[run.seats[found.rank].node, found.fault.code] >= wanted.silence
-        if lasted and found.fault.code not in recent and fit_standbys(run, view):
+        code = found.fault.code
+        least = max(wanted.silence, SECONDS_FOR_ALL_TO_CHECK * code.startswith(SLOW_CHECKS))
+        lasted = view.ailing_for[run.seats[found.rank].node, code] >= least
+        if lasted and code not in recent and fit_standbys(run, view):
             return found
     return None
 

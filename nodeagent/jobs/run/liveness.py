@@ -136,7 +136,7 @@ class Liveness:
         ended = {seat.session: seat.node for seat in refusing}
         present = {node: each for node, each in listed.items() if each.session not in ended}
         absent = {s.node: self.absent_for(s.node, now) for s in run.seats if s.node not in present}
-        if run.live and len(absent) == len(run.seats):
+        if run.live and absent and all(s.done or s.node in absent for s in run.seats):
             self._reconnecting_until = now + self._settings.settle
         return LeaderView(
             present,

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from nodeagent.jobs.run import messages
 from nodeagent.jobs.run.effects import Effects
+from nodeagent.jobs.run.judgement import STUCK
 from nodeagent.jobs.run.liveness import peers_to_watch
 from nodeagent.jobs.run.replica import Replica
 from nodeagent.model.run import (
-    Cause,
     Fault,
     NodeOffer,
     Participant,
@@ -34,7 +34,6 @@ from nodeagent.settings import Settings
 SECONDS_FOR_THE_LEADER = 1
 # A process that outlives SIGKILL by this long is stuck in a driver, and does no more work.
 SECONDS_TO_DIE = 10
-STUCK = Fault(Cause.UNHEALTHY, "has processes that SIGKILL does not end")
 
 
 class StateMachine:

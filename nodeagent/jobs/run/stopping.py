@@ -24,6 +24,7 @@ SECONDS_IDLE_WITHOUT_OWN_HANDLER = 0.5
 # Less than this is a log line or a heartbeat, and no checkpoint.
 LEAST_BYTES_WRITTEN = 2**16
 LEAST_BYTES_STAGED = 2**24
+LEAST_BYTES_SENT = 2**20
 
 
 class Activity(NamedTuple):
@@ -35,6 +36,8 @@ class Activity(NamedTuple):
     """Bytes of memory, which grow while it copies from its GPUs."""
     files: frozenset[str]
     """Those that it has open for writing."""
+    sent: int
+    """Bytes, as to an object store. The kernel counts those only for the whole machine."""
 
 
 class Stopping:
@@ -163,7 +166,12 @@ def _activity(processes: Iterable[Process], printed: int) -> Activity:
             resident += process.memory_info().rss
             files.update(file.path for file in process.open_files() if file.mode != "r")
             written += process.io_counters().write_chars
-    return Activity(written - printed, resident, frozenset(files))
+    return Activity(written - printed, resident, frozenset(files), _bytes_sent())
+
+
+def _bytes_sent() -> int:
+    counters = psutil.net_io_counters(pernic=True)
+    return sum(each.bytes_sent for name, each in counters.items() if name != "lo")
 
 
 def _is_saving(first: Activity, last: Activity, now: Activity) -> bool:
@@ -171,4 +179,5 @@ def _is_saving(first: Activity, last: Activity, now: Activity) -> bool:
         bool(now.files - first.files)
         or abs(now.written - last.written) >= LEAST_BYTES_WRITTEN
         or abs(now.resident - last.resident) >= LEAST_BYTES_STAGED
+        or abs(now.sent - last.sent) >= LEAST_BYTES_SENT
     )

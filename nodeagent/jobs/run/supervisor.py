@@ -1,6 +1,7 @@
 """The loop of `nodeagent run`: it tells the state machine what happens, and does what that asks."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -112,7 +113,8 @@ class Supervisor:
                 self._follow_document()
                 if self._known and not (joined or self._preparing):
                     joined = True
-                    on_joined()
+                    # It may write to a pipe that nobody reads.
+                    threading.Thread(target=on_joined, daemon=True).start()
         finally:
             self._program.kill()
             self._program.join(SECONDS_TO_DIE)

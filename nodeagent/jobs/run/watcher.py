@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
-from nodeagent.jobs.peers.client import Client, Peer
-from nodeagent.jobs.peers.errors import PeerError, PeerRefusedError
+from nodeagent.jobs.peers.client import Client, Peer, knock
+from nodeagent.jobs.peers.errors import PeerError, PeerHungUpError, PeerRefusedError
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.model.run import Contact, Reach
 
@@ -57,7 +57,7 @@ class Watcher:
         while not ended.is_set():
             began, refused = time.monotonic(), False
             try:
-                self._on_version(client.ask(Ping(), Pong, SECONDS_TO_ANSWER).version)
+                self._ping(client)
                 answered = self._anyone_answered = True
                 silent_for = 0
             except PeerError as error:
@@ -71,6 +71,14 @@ class Watcher:
                 self._on_reach(peer.session, told := reach)
             ended.wait(SECONDS_BETWEEN_PINGS)
         client.close()
+
+    def _ping(self, client: Client) -> None:
+        try:
+            self._on_version(client.ask(Ping(), Pong, SECONDS_TO_ANSWER).version)
+        except PeerHungUpError:
+            # A rank that has lost the registry has not heard of a node that joined since.
+            if not knock(client.peer, SECONDS_TO_ANSWER):
+                raise
 
 
 def judge(

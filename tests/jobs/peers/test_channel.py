@@ -3,13 +3,14 @@
 import random
 import socket
 from contextlib import ExitStack, closing, suppress
+from queue import SimpleQueue
 
 import pytest
 from msgspec import Struct
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers import keys
-from nodeagent.jobs.peers.client import Client, Peer, connect
+from nodeagent.jobs.peers.client import Client, Peer, connect, knock
 from nodeagent.jobs.peers.errors import (
     PeerFailedError,
     PeerHungUpError,
@@ -19,6 +20,8 @@ from nodeagent.jobs.peers.errors import (
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.jobs.peers.link import GREETING, PROTOCOL
 from nodeagent.jobs.peers.server import MAX_CALLERS, SECONDS_TO_PROVE, Server
+from nodeagent.jobs.run.watcher import Watcher
+from nodeagent.model.run import Contact, Reach
 
 HOST = "127.0.0.1"
 ANSWERER, FRIEND, STRANGER = Identity(), Identity(), Identity()
@@ -122,3 +125,12 @@ def test_a_certificate_holds_whatever_a_clock_shows():
     certificate = keys.x509.load_pem_x509_certificate(FRIEND._chain)
     assert certificate.not_valid_before_utc.year < 1970
     assert certificate.not_valid_after_utc.year == 9999
+
+
+def test_a_peer_that_has_not_heard_of_us_shows_that_it_lives_only_if_we_know_its_key(server):
+    said = SimpleQueue()
+    watcher = Watcher(STRANGER, 15, lambda _, reach: said.put(reach), print)
+    watcher.watch([Contact("a", ANSWERER.key, HOST, (server.port,))])
+    assert said.get(timeout=30) == Reach.ANSWERS
+    watcher.watch([])
+    assert not knock(Peer(HOST, server.port, FRIEND.key), 10)

@@ -600,3 +600,51 @@ def test_a_hang_blames_the_rank_whose_stack_differs_or_none(odd):
 def test_another_command_or_user_does_not_join(spec, says):
     world = running(2, "ab")
     assert says in world.add("x", spec=spec).wait(10).nodes["x"].error.message
+
+
+@pytest.mark.parametrize(("ailing", "restarts"), [("cadbe", 0), ("c", 1)])
+def test_a_bad_check_that_reaches_the_nodes_one_by_one_moves_no_rank(ailing, restarts):
+    world, failed = running(3, "abcde"), Fault(Cause.UNHEALTHY, "fails a check", "check_failed x")
+    for name in ailing:
+        world.nodes[name].report(ailments=(failed,), not_ready=failed.message)
+        world.wait(70)
+    assert len(causes(world.wait(300))) == restarts
+
+
+def test_a_node_behind_a_firewall_of_its_own_may_pause_too():
+    world = World(3).add(*"abcd")
+    for name in "acd":
+        world.nodes[name].unreachable = {"b"}
+    world.attempt(0)
+    world.wait(30).nodes["b"].paused = True
+    world.wait(10).nodes["b"].resume()
+    assert causes(world.wait(30)) == []
+
+
+def test_a_rank_that_has_finished_is_no_witness_that_the_last_one_has_stopped():
+    world = running(2, "abc")
+    world.wait(5).nodes["b"].end(0)
+    world.wait(5).nodes["a"].cut = True
+    assert world.attempt(1) > TAKEOVER_AFTER
+
+
+def test_a_slow_death_on_another_node_does_not_excuse_every_crash():
+    world = running(2, "ab", grace=0, max_restarts=0)
+    slow = world.nodes["b"]
+    slow.seconds_to_stop = math.inf
+    for attempt in range(2):
+        world.attempt(attempt)
+        world.nodes["a"].end(3)
+        world.wait(14)
+        slow.end(137)
+    assert (exit_codes(world), causes(world)) == ({3}, [("b", "unhealthy"), ("a", "crashed")])
+
+
+def test_a_start_that_never_ends_is_not_good_work():
+    world = running(1, "a", start_timeout=100, forgive_after=90, max_restarts=1)
+    node, hung = world.nodes["a"], Fault(Cause.HUNG, "showed no progress")
+    for attempt in range(2):
+        world.attempt(attempt)
+        world.wait(100)
+        node.tell(lambda: node.machine.program_ended(124, hung))
+    assert exit_codes(world) == {124}
