@@ -41,6 +41,7 @@ class _LedgerFile(Struct, frozen=True):
     machine: Machine | None = None
     mount_roots: tuple[str, ...] = ()
     missed_boot: str | None = None
+    began_without_disks: bool = False
 
 
 def indices_in(records: Mapping[str, DiskRecord]) -> dict[str, int]:
@@ -84,10 +85,14 @@ class Ledger:
         """Whether another machine wrote it, as when it came with an image."""
         self.missed_boot = None if self.is_foreign else stored.missed_boot
         """The sign that the present disks went through a boot of which there is no record."""
+        self.began_without_disks = stored.began_without_disks and not self.is_foreign
+        """The machine's first boot was seen, and had no local SSD."""
         self.records = _with_raw_disks(stored.disks, spare.disks if spare else {})
         self.mount_roots = stored.mount_roots
         """Each disks.mount_root that a run has used."""
-        self.is_new = self.is_foreign or not any(it.seen for it in self.records.values())
+        # A wipe says nothing of the other disks, and gives no index.
+        looks = (it.seen and (it.index is not None or not it.wiped) for it in self.records.values())
+        self.is_new = self.is_foreign or not any(looks)
         """Whether it knows of no earlier look at this machine's disks."""
         self._machine = stored.machine
         self._stored_records = stored.disks
@@ -152,6 +157,12 @@ class Ledger:
         late = (key for key in absent if self[key].seen == Seen.DATA)
         self.records = self.records | {key: replace(self[key], seen=None) for key in late}
 
+    def note_no_disks(self) -> None:
+        """On a first boot, so that disks which come with a larger machine type count as new."""
+        if not self.records:
+            self._machine, self.began_without_disks = this_machine(), True
+            self.save()
+
     def begin_wipe(self, *identities: str) -> None:
         """Mark these disks as being erased, which has them refused until `end_wipe`."""
         self.update(*identities, erasing=True)
@@ -193,7 +204,12 @@ class Ledger:
             return
         records = {key: it for key, it in self.records.items() if it != DiskRecord()}
         ledger = _LedgerFile(
-            FORMAT_VERSION, records, self._machine, self.mount_roots, self.missed_boot
+            FORMAT_VERSION,
+            records,
+            self._machine,
+            self.mount_roots,
+            self.missed_boot,
+            self.began_without_disks,
         )
         if ledger != self._saved:
             state.save(self._path, ledger)

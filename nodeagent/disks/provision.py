@@ -14,16 +14,17 @@ from nodeagent.disks import layout, placements, preflight
 from nodeagent.disks.apply import mount_points
 from nodeagent.disks.apply.run import Progress, Run
 from nodeagent.disks.binds.bind import Binder
-from nodeagent.disks.binds.plan import NO_STORAGE, Keep
+from nodeagent.disks.binds.plan import NO_STORAGE, Directory, Keep, out_of_reach
 from nodeagent.disks.compat.script_map import script_uuids
 from nodeagent.disks.discover.devices import number_at
+from nodeagent.disks.discover.platforms import PassedOver
 from nodeagent.disks.discover.scan import DiskScan, scan_disks
 from nodeagent.disks.facts import DiskRecord, Ssd
 from nodeagent.disks.ledger import Ledger, indices_in
 from nodeagent.disks.mounts import read_mounts
 from nodeagent.disks.ownership import Places
 from nodeagent.disks.probe.mount_point import obstacle_at
-from nodeagent.disks.probe.past import sign_of_earlier_boot
+from nodeagent.disks.probe.past import is_first_cloud_boot, sign_of_earlier_boot
 from nodeagent.disks.probe.survey import Surveyor
 from nodeagent.disks.report import (
     Outcome,
@@ -62,14 +63,9 @@ def mount_ssds(
         shortfall = preflight.shortfall(scan, settings.disks)
         volumes = layout.lay_out(scan.ssds, settings.disks)
         if shortfall or not volumes:
-            return _leave_alone(scan, shortfall, settings, dry_run=dry_run, recording=recording)
+            return _set_up_none(scan, shortfall, settings, request)
         preflight.check_ready(settings, volumes)
-        state_dir = settings.node.state_dir
-        with (
-            contextlib.nullcontext(Ledger(state_dir))
-            if dry_run
-            else Ledger.locked(state_dir, settings.disks.command_timeout)
-        ) as ledger:
+        with _ledger(settings, durable=not dry_run) as ledger:
             if indices_in(ledger.records) != scan.remembered:  # Another run got here first.
                 scan = scan_disks(settings)
             return _set_up_all(scan, request, Run(settings.disks, ledger, dry_run, progress))
@@ -85,26 +81,49 @@ def _leave_alone(
     scan: DiskScan,
     shortfall: Condition | None,
     settings: Settings,
-    *,
-    dry_run: bool,
-    recording: bool,
+    request: Request,
+    ledger: Ledger,
 ) -> Report:
-    disks = settings.disks
-    directories = layout.directories_to_bind(disks) if scan.missing else []
-    stranded = tuple(PathResult(path, Outcome.REFUSED, (NO_STORAGE,)) for path in directories)
-    report = Report((), stranded, scan.missing, shortfall, dry_run)
-    if recording:
+    """With no disk set up, a bound directory shows its original, which may be out of date."""
+    listed = layout.directories_to_bind(settings.disks)
+    refusals = dict.fromkeys(listed if scan.missing else (), NO_STORAGE)
+    for path, holders in ledger.directories().items():
+        if request.keep.get(path) == Keep.ORIGINAL:
+            ledger.move_directory(path, ())
+        elif not read_mounts().at(path):
+            refusals[path] = out_of_reach(Directory(path, path in listed, holders, {}))
+    stranded = tuple(PathResult(path, Outcome.REFUSED, (why,)) for path, why in refusals.items())
+    return Report((), stranded, scan.missing, shortfall, request.dry_run)
+
+
+def _set_up_none(
+    scan: DiskScan, shortfall: Condition | None, settings: Settings, request: Request
+) -> Report:
+    state_dir, disks = settings.node.state_dir, settings.disks
+    if request.dry_run or os.geteuid() != 0:
+        return _leave_alone(scan, shortfall, settings, request, Ledger(state_dir))
+    unlinked = any(it.reason.code == PassedOver.NO_LINK for it in scan.ignored)
+    began_without = not (scan.ssds or scan.excluded or unlinked) and is_first_cloud_boot()
+    with _ledger(settings, durable=bool(scan.remembered) or began_without) as ledger:
+        report = _leave_alone(scan, shortfall, settings, request, ledger)
         if scan.remembered:
-            with Ledger.locked(settings.node.state_dir, disks.command_timeout) as ledger:
-                _secure_mount_points(report, disks, ledger)
-        placements.record(report, len(scan.ssds), disks)
+            _secure_mount_points(report, disks, ledger)
+        elif began_without:
+            ledger.note_no_disks()
+    placements.record(report, len(scan.ssds), disks)
     return report
+
+
+def _ledger(settings: Settings, *, durable: bool) -> contextlib.AbstractContextManager[Ledger]:
+    if durable:
+        return Ledger.locked(settings.node.state_dir, settings.disks.command_timeout)
+    return contextlib.nullcontext(Ledger(settings.node.state_dir))
 
 
 def _set_up_all(scan: DiskScan, request: Request, run: Run) -> Report:
     settings, ledger, root = run.settings, run.ledger, layout.mount_root(run.settings)
     script_raw = script_uuids(scan.ssds)
-    if ledger.is_new:
+    if ledger.is_new and not ledger.began_without_disks:
         ledger.missed_boot = sign_of_earlier_boot()
     ledger.begin_run({ssd.identity: ssd.index for ssd in scan.ssds}, root)
     ledger.save()
@@ -122,11 +141,13 @@ def _set_up_all(scan: DiskScan, request: Request, run: Run) -> Report:
     disks = set_up_volumes(
         chosen, _absent(scan, ledger), surveyor(), run, partial=chosen != volumes
     )
-    binder = Binder(settings, ledger, run.dry_run, run.progress)
+    missing = sorted(indices_in(_absent(scan, ledger)).values())
+    expected = (*missing, *(ssd.index for ssd in scan.ssds))
+    first_index = min((it for it in expected if it >= settings.block), default=settings.block)
+    binder = Binder(settings, ledger, run.dry_run, run.progress, first_index)
     directories = binder.bind_all(
         layout.directories_to_bind(settings), request.keep, disks, scan.ssds
     )
-    missing = sorted(indices_in(_absent(scan, ledger)).values())
     report = Report(disks, directories, tuple(missing), dry_run=run.dry_run)
     if not run.dry_run:
         _secure_mount_points(report, settings, ledger)

@@ -23,7 +23,7 @@ from nodeagent.disks.discover.scan import scan_disks
 from nodeagent.disks.facts import Assembly, Ssd, Step
 from nodeagent.disks.ledger import Ledger, one_run_at_a_time
 from nodeagent.disks.locks import DeviceLocks
-from nodeagent.disks.mounts import Mount, read_mounts
+from nodeagent.disks.mounts import Mount, MountTable, read_mounts
 from nodeagent.disks.ownership import Places
 from nodeagent.disks.preflight import require_root
 from nodeagent.disks.probe.examine import array_uuid_of, opens_exclusively
@@ -139,12 +139,24 @@ def _unmount_all(mounts: Sequence[Mount], locks: DeviceLocks) -> list[PathResult
     return results
 
 
+def why_busy(mount: Mount, table: MountTable) -> str:
+    if covered := _covered(mount, table):
+        return covered
+    processes = processes_using_folder(mount.target, table)
+    return processes and f"held by {processes}"
+
+
+def _covered(mount: Mount, table: MountTable) -> str:
+    others = (it for it in table.under(mount.target) if it.number != mount.number)
+    return next((f"{it.source} is mounted at {it.target}" for it in others), "")
+
+
 def _unmount(mount: Mount, locks: DeviceLocks) -> None:
-    if others := [it for it in read_mounts().under(mount.target) if it.number != mount.number]:
-        raise CommandError(f"it is busy: {others[0].source} is mounted at {others[0].target}")
+    if covered := _covered(mount, read_mounts()):
+        raise CommandError(f"it is busy: {covered}")
     try:
         locks.run(["umount", "--no-canonicalize", mount.target])
     except CommandError as error:
-        if processes := processes_using_folder(mount.target, read_mounts()):
-            raise CommandError(f"it is busy: held by {processes}") from error
+        if why := why_busy(mount, read_mounts()):
+            raise CommandError(f"it is busy: {why}") from error
         raise

@@ -25,7 +25,7 @@ from nodeagent.disks.preflight import require_root
 from nodeagent.disks.probe.examine import array_uuid_of, uses_of
 from nodeagent.disks.probe.openers import OpenDevices, processes_with_own_mount
 from nodeagent.disks.report import DISK_ERRORS, Outcome, PathResult, outcome_of, reason_for
-from nodeagent.disks.teardown import our_arrays, places_ever_used, take_down
+from nodeagent.disks.teardown import our_arrays, places_ever_used, take_down, why_busy
 from nodeagent.errors import RefusedError, UsageError
 from nodeagent.settings import Settings
 
@@ -189,7 +189,9 @@ def _uses_by_others(ssd: Ssd, places: Places, opened: OpenDevices, locks: Device
     if users := processes_with_own_mount(numbers):
         return [f"mounted in the namespace of {users}"]
     if mounts := table.of(*numbers):
-        return [f"mounted at {it.target}" for it in mounts if not places.owns(it, numbers)]
+        foreign = [f"mounted at {it.target}" for it in mounts if not places.owns(it, numbers)]
+        busy = ((it.target, why_busy(it, table)) for it in mounts)
+        return foreign or [f"busy at {target}: {why}" for target, why in busy if why][:1]
     if opened_on(device) or array_uuid_of(device, locks):
         return []
     return locks.attempt(lambda: uses_of(device, table, opened))

@@ -247,3 +247,43 @@ def test_a_live_copy_that_comes_back_is_used_unless_its_rival_was_too(node, writ
         assert refusal(node, status=65)["code"] == "directory_changed"
     else:
         assert node.shell(f"nodeagent mount-ssds >&2; cat '{APP}/file'") == "live\n"
+
+
+def test_a_refused_wipe_leaves_the_directory_bound(node):
+    node.nodeagent("mount-ssds")
+    node.write(f"{APP}/file", "new")
+    hold(node, "cd /mnt/disks/ssd0")
+    assert "held by sleep" in node.nodeagent("wipe-ssds", 0, "--yes", status=65).stderr
+    assert node.path(f"{APP}/file").read_text() == "new"
+
+
+def test_what_the_checker_recovers_of_a_directory_is_not_handed_to_jobs(node):
+    node.shell("nodeagent mount-ssds; nodeagent unmount-ssds")
+    on_the_ssd(node, "echo secret >'../lost+found/#17'")
+    assert node.shell("nodeagent mount-ssds >&2; ls -A /mnt/disks/ssd0") == ""
+
+
+def test_with_its_disk_dead_the_advised_command_moves_a_directory_to_the_next(node):
+    node.nodeagent("mount-ssds")
+    node.reboot()
+    node.remove_disk(node.disks[0])
+    assert refusal(node, status=65)["code"] == "no_storage"
+    node.nodeagent("mount-ssds", "--keep-original", APP, status=None)
+    assert node.disks[0].device in node.shell(f"findmnt -no SOURCE '{APP}'")
+
+
+def test_a_machine_that_comes_back_without_its_first_disk_binds_on_the_next(node):
+    node.nodeagent("mount-ssds")
+    node.reboot()
+    for disk in list(node.disks):
+        node.remove_disk(disk)
+    node.add_disk("google-local-ssd-1", size=64 * MIB)
+    node.shell(f"nodeagent mount-ssds; mountpoint '{APP}'")
+
+
+def test_with_every_disk_excluded_old_contents_do_not_show_unannounced(node):
+    node.nodeagent("mount-ssds")
+    node.reboot()
+    node.configure(f'[disks]\nbind = ["{APP}"]\nexclude = [{{ by_id = "google-*" }}]')
+    assert "its live copy is on ssd0" in refusal(node, status=65)["message"]
+    node.shell(f"nodeagent mount-ssds --keep-original '{APP}'; nodeagent mount-ssds")

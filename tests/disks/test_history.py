@@ -17,6 +17,7 @@ from tests.support.disks import (
     outcomes,
     put,
     reboot_with_counts_cleared,
+    wrap,
 )
 
 SIZE = 32 * MIB
@@ -36,6 +37,14 @@ def assert_only_the_first_is_refused(node, code):
         assert (codes(report, 0), codes(report, 1)) == ([code], [])
         assert digest(node.disks[0]) == before
         reboot_with_counts_cleared(node)
+
+
+def booted_before(node, instance="i-this"):
+    node.write("/run/cloud-init/.instance-id", "i-this\n")
+    node.write(f"/var/lib/cloud/instances/{instance}/sem/config_ssh", "")
+    node.shell(
+        f"cd /var/lib/cloud; ln -s instances/{instance} instance; touch -d @1 instance/sem/*"
+    )
 
 
 def stop_and_start(node, *serials):
@@ -81,9 +90,7 @@ def test_noise_on_a_first_boot_is_refused_at_any_sign_of_use(aws, sign):
 
 @pytest.mark.parametrize(("instance", "outcome"), [("i-this", "refused"), ("i-image", "formatted")])
 def test_noise_is_refused_after_a_boot_of_this_instance_that_we_missed(aws, instance, outcome):
-    aws.write("/run/cloud-init/.instance-id", "i-this\n")
-    aws.write(f"/var/lib/cloud/instances/{instance}/sem/config_ssh", "")
-    aws.shell(f"cd /var/lib/cloud; ln -s instances/{instance} instance; touch -d @1 instance/sem/*")
+    booted_before(aws, instance)
     assert set(outcomes(aws.json("mount-ssds", status=None)).values()) == {outcome}
     stop_and_start(aws, "AWS7", "AWS8")
     assert set(outcomes(aws.json("mount-ssds")).values()) == {"formatted"}
@@ -199,3 +206,34 @@ def test_a_late_disk_brings_back_none_that_was_released_by_hand(sandbox, release
         ]
     sandbox.nodeagent("mount-ssds", "--late", new.device.removeprefix("/dev/"))
     assert mounts(sandbox) == [("/mnt/disks/ssd1", new.device)]
+
+
+def test_a_wipe_vouches_for_no_other_disk(aws):
+    booted_before(aws)
+    aws.nodeagent("wipe-ssds", 1, "--yes")
+    assert_only_the_first_is_refused(aws, "unsigned_data")
+
+
+def test_a_machine_that_is_resized_to_a_type_with_ssds_comes_up(sandbox):
+    sandbox.write("/run/cloud-init/.instance-id", "i-this\n")
+    sandbox.nodeagent("mount-ssds")
+    stop_and_start(sandbox, "AWS0")
+    booted_before(sandbox)
+    assert outcomes(sandbox.json("mount-ssds")) == {0: "formatted"}
+
+
+def test_somebody_elses_filesystem_is_not_ours_for_being_mounted_in_our_place(sandbox):
+    theirs, _ = sandbox.add_google_ssds(2, size=SIZE)
+    sandbox.shell(f"mkfs.ext4 -q {theirs.device}; mount -m {theirs.device} /mnt/disks/ssd0")
+    for _ledger_lost in False, True:
+        report = sandbox.json("mount-ssds", status=65)
+        assert (codes(report, 0), codes(report, 1)) == (["foreign_filesystem"], [])
+        sandbox.shell(f"rm -r {STATE}")
+    sandbox.shell("nodeagent mount-ssds --adopt; nodeagent mount-ssds")
+
+
+def test_an_interrupted_erase_is_remembered_of_a_disk_that_no_run_has_seen(sandbox):
+    sandbox.add_google_ssds(2, size=SIZE)
+    env = wrap(sandbox, "wipefs", '[[ $1 == --all ]] && kill -KILL $PPID || real "$@"')
+    sandbox.nodeagent("wipe-ssds", 0, "--yes", env=env, status=-9)
+    assert_only_the_first_is_refused(sandbox, "erase_unfinished")

@@ -56,6 +56,8 @@ class Binder:
     ledger: Ledger
     dry_run: bool
     progress: Callable[[str, Step | None], None]
+    first_index: int
+    """That of the disk on which a new directory belongs."""
     _stores: dict[str, Store] = field(default_factory=dict)
     """By the mount point of their filesystem."""
     _opened: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
@@ -123,7 +125,7 @@ class Binder:
         path = directory.path
         try:
             directory = replace(directory, copies=self._within(lambda: self._copies(path, disks)))
-            storage = choose_storage(directory, disks, self.settings.block)
+            storage = choose_storage(directory, disks, self.first_index)
             if isinstance(storage, Condition):
                 return _result(path, (), storage)
             plan = self._within(lambda: self._plan(directory, storage))

@@ -70,9 +70,9 @@ def choose_storage(
     copies, holders = directory.copies, directory.holders
     homes = [disk.target for disk in disks if disk.index in holders]
     if holders and not homes and directory.keep != Keep.ORIGINAL:
-        message = f"its live copy is on ssd{min(holders)}, which is not mounted"
-        remedy = f"Fix that disk. If it is gone for good, {_command(directory, Keep.ORIGINAL)}."
-        return Condition(Code.NO_STORAGE, message, remedy=remedy)
+        return out_of_reach(directory)
+    if disks and directory.keep == Keep.ORIGINAL:
+        first_index = min(disk.index for disk in disks)
     homes = homes or [it.target for it in disks if it.role == "raid0" or it.index == first_index]
     if not homes and directory.listed:
         return NO_STORAGE
@@ -82,6 +82,12 @@ def choose_storage(
         return copies[target].bound, copies[target].written, target in homes, copies[target].made
 
     return max(copies, key=rank, default=homes[0] if homes else "")
+
+
+def out_of_reach(directory: Directory) -> Condition:
+    message = f"its live copy is on ssd{min(directory.holders)}, which is not mounted"
+    remedy = f"Fix that disk. If it is gone for good, {_command(directory, Keep.ORIGINAL)}."
+    return Condition(Code.NO_STORAGE, message, remedy=remedy)
 
 
 def needs_standing(directory: Directory, storage: str) -> bool:

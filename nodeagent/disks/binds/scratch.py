@@ -191,7 +191,7 @@ def _move_apart(top: Folder, settings: DiskSettings, *, has_copies: bool) -> Non
         try:
             if before != Sharing.APART:
                 _begin(top, ours, settings)
-            _move_all(top, _jobs_files(top.path, ours), ours / SCRATCH, settings)
+            _move_all(top, _jobs_files(top.path, ours, has_copies), ours / SCRATCH, settings)
             ours.rename(top.path / PRIVATE_FOLDER)
         except DISK_ERRORS:
             if before in (Sharing.UNMARKED, Sharing.JOBS_ONLY):
@@ -231,9 +231,10 @@ def _undo(top: Folder, ours: Path, mark: str, settings: DiskSettings) -> None:
             folder.rmdir()
 
 
-def _jobs_files(top: Path, ours: Path) -> Iterator[Path]:
+def _jobs_files(top: Path, ours: Path, has_copies: bool) -> Iterator[Path]:
     for path in top.iterdir():
-        if path != ours and not (path.name == LOST_AND_FOUND and _is_empty_folder(path)):
+        stays = path.name == LOST_AND_FOUND and (has_copies or _is_empty_folder(path))
+        if path != ours and not stays:
             yield path
 
 

@@ -26,8 +26,9 @@ def plan_filesystem(
 ) -> Plan:
     """Plan the way to a mounted filesystem or, with encryption, to the open volume for one."""
     if point.in_place:
-        differs = _why_other_encryption(point.encryption or "off", encrypt)
-        return Plan(refusals=differs) if differs else _plan_mounted(point)
+        refusals = _why_other_encryption(point.encryption or "off", encrypt)
+        refusals = refusals or (_why_foreign(disk) if disk.filesystem and not adopt else ())
+        return Plan(refusals=refusals) if refusals else _plan_mounted(point)
     refusals = why_unusable(disk) + why_reserved(disk) + why_covered(point)
     steps: tuple[Step, ...]
     first = Step.FORMAT if encrypt == "off" else Step.ENCRYPT

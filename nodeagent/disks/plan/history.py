@@ -12,7 +12,7 @@ def was_restarted(disks: Collection[Findings]) -> bool:
 
     They come under new serials, or under the old names with no trace of what they held.
     """
-    if known := [disk for disk in disks if disk.record.seen or disk.record.raw_uuid]:
+    if known := [it for it in disks if it.record.seen or it.record.raw_uuid or it.record.erasing]:
         return any(map(_has_lost_its_data, known)) and all(map(_looks_new, known))
     return bool(disks) and not any(disk.shows_our_work for disk in disks)
 

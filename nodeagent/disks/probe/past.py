@@ -36,6 +36,10 @@ def sign_of_earlier_boot() -> str | None:
     return None
 
 
+def is_first_cloud_boot() -> bool:
+    return CLOUD_INIT_THIS_BOOT.exists() and not sign_of_earlier_boot()
+
+
 def _names(table: Path, device: BlockDevice) -> bool:
     try:
         lines = os.fsdecode(table.read_bytes()).splitlines()

@@ -20,6 +20,7 @@ from nodeagent.disks.facts import (
 from nodeagent.disks.locks import DeviceLocks
 from nodeagent.disks.mounts import MountTable, read_mounts
 from nodeagent.disks.ownership import Places
+from nodeagent.disks.probe.blank_check import read_contents
 from nodeagent.disks.probe.examine import array_width, examine, read_signatures
 from nodeagent.disks.probe.mount_point import link_state, mount_point_state
 from nodeagent.disks.probe.openers import OpenDevices
@@ -89,6 +90,10 @@ class Surveyor:
         if assembly and not any(signature.is_our_array for signature in signatures):
             return None
         disks = {ssd: Findings(signatures, record=self.records[ssd.identity]) for ssd in under}
+        if not known and not assembly:  # Only its stamp can tell whose filesystem it is.
+            device = under[0].block
+            ends = locks.attempt(lambda: read_contents(device.node, device.size_bytes, whole=False))
+            disks = {ssd: replace(it, contents=ends) for ssd, it in disks.items()}
         return Survey(volume, point, disks, assembly)
 
     def _unmounted(self, volume: Volume, locks: DeviceLocks) -> Survey:
