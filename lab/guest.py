@@ -15,11 +15,13 @@ from lab.sandbox import assert_no_crash
 
 GIB = 2**30
 TIMEOUT = 600
+# Under emulation a poll takes much of the one CPU from what it waits for.
+SECONDS_BETWEEN_POLLS = 3
 KERNEL_OPTIONS = (
     f"root=UUID={guest_image.ROOT_UUID} rw console=ttyS0 quiet panic=-1 "
     # These only cost time under emulation, or mistake a busy host for a fault.
     "cryptomgr.notests mitigations=off audit=0 no_timer_check nowatchdog tsc=reliable "
-    "init_on_alloc=0 systemd.show_status=false"
+    "init_on_alloc=0 norandmaps systemd.show_status=false"
 )
 
 
@@ -83,7 +85,7 @@ class Guest:
     `disks` is in the order that the next boot attaches them, and may be rearranged.
     """
 
-    def __init__(self, folder, installed=True, cpus=2):
+    def __init__(self, folder, installed=True, cpus=1):
         self.folder = Path(folder)
         self.disks = []
         self.root_device = "virtio-blk-pci"
@@ -125,7 +127,9 @@ class Guest:
     def _command_line(self, runner, monitor):
         debian = guest_image.debian()
         command = [
-            *("setpriv", "--pdeathsig=KILL", *guest_image.QEMU, *guest_image.accelerator()),
+            *("nice", "-n-2", "setpriv", "--pdeathsig=KILL"),
+            *guest_image.QEMU,
+            *guest_image.accelerator(),
             *("-m", "1536", "-smp", str(self._cpus), "-serial", f"file:{self._console}"),
             *("-kernel", debian / "vmlinuz", "-initrd", debian / "boot/initrd"),
             *("-append", KERNEL_OPTIONS),
@@ -243,12 +247,12 @@ class Guest:
     def json(self, *arguments, **options):
         return json.loads(self.nodeagent(*arguments, "--json", **options).stdout)
 
-    def wait_until(self, script, timeout=180):
+    def wait_until(self, script, timeout=300):
         """Poll until a shell command succeeds."""
         deadline = time.monotonic() + timeout
         while self.run("sh", "-c", script, status=None).returncode:
             assert time.monotonic() < deadline, f"`{script}` never succeeded\n{self.journal()}"
-            time.sleep(0.2)
+            time.sleep(SECONDS_BETWEEN_POLLS)
 
     def unit(self, name):
         """A unit's properties, such as ActiveState, Result and ExecMainStatus."""

@@ -7,3 +7,9 @@ from lab.guest import Guest
 def guest(tmp_path):
     with Guest(tmp_path / "guest") as machine:
         yield machine
+
+
+@pytest.fixture
+def node(guest):
+    guest.before_first_boot("/etc/systemd/system/nodeagent.service").symlink_to("/dev/null")
+    return guest

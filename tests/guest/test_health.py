@@ -48,7 +48,7 @@ print(json.dumps([0 <= age < 60, log.overruns > 0, [record.message for record in
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
-    with Guest(tmp_path_factory.mktemp("health") / "guest", cpus=1) as guest:
+    with Guest(tmp_path_factory.mktemp("health") / "guest") as guest:
         program = guest.before_first_boot("/usr/local/bin/nvidia-smi")
         program.write_text(NVIDIA_SMI)
         program.chmod(0o755)

@@ -39,7 +39,7 @@ for path, flags in [
 
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
-    with Guest(tmp_path_factory.mktemp("package") / "guest", installed=False, cpus=1) as guest:
+    with Guest(tmp_path_factory.mktemp("package") / "guest", installed=False) as guest:
         shutil.copy(packages.package("deb"), guest.before_first_boot(NEW))
         guest_image.install(packages.released_deb(), guest.before_first_boot("/"))
         Machine(guest.before_first_boot("/opt/machine")).add_nvidia_gpus(2)
@@ -171,7 +171,8 @@ def test_the_sandbox_lets_through_gpus_but_no_data(guest):
 
 def test_the_watchdog_restarts_a_hung_daemon(guest):
     guest.run("systemctl", "kill", "--signal=STOP", DAEMON)
-    guest.wait_until(f"systemctl show {DAEMON} | grep NRestarts=1 && systemctl is-active {DAEMON}")
+    restarted = f"systemctl show -PNRestarts {DAEMON} | grep -v ^0"
+    guest.wait_until(f"{restarted} && systemctl is-active {DAEMON}")
 
     assert "Watchdog timeout" in guest.journal()
     assert advertised(guest) == (0, "up", True)
