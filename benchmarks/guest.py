@@ -19,7 +19,7 @@ EVENTS = "udevadm settle; cat /sys/kernel/uevent_seqnum"
 
 def run():
     bare, agent, events = [], [], []
-    with tempfile.TemporaryDirectory() as folder, Guest(f"{folder}/guest") as node:
+    with tempfile.TemporaryDirectory() as folder, Guest(f"{folder}/guest", cpus=2) as node:
         for unit in ("nodeagent", "nodeagent-ssds"):
             node.before_first_boot(f"/etc/systemd/system/{unit}.service").symlink_to("/dev/null")
         node.add_google_ssds(12, size=375 * GIB)

@@ -101,7 +101,7 @@ def test_first_boot_of_an_array_and_what_becomes_of_other_arrays(node):
     # Killed part way, the next run ends with a new filesystem and not the one that was wiped.
     node.write("/run/kill_at.py", (CHECKOUT / "tests/disks/kill_at.py").read_text())
     for moment in itertools.count(1, 2):
-        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --quick --yes")
+        node.shell(f"touch {ARRAY}/wiped; nodeagent wipe-ssds 0 1 --yes")
         killed = node.run(PYTHON, "/run/kill_at.py", f"program:{moment}", "mount-ssds", status=None)
         if killed.returncode == 0:
             break

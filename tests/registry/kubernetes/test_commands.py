@@ -94,7 +94,8 @@ def test_the_commands_work_as_on_etcd(fleet):
 @pytest.mark.frameworks
 def test_a_pytorch_run_outlives_an_api_server_restart_and_then_a_lost_node(fleet):
     line = "torch", "--size=2", "--max-restarts=0", "--checkpoints"
-    fleet.run(*line, "--", "python", TRAINING, fleet.shared, env={"STALL": str(STALL)})
+    env = {"STALL": str(STALL), "NODEAGENT_CHECKPOINTS_DIR": "/mnt"}
+    fleet.run(*line, "--", "python", TRAINING, fleet.shared, env=env)
     victim = fleet.stepped(0, 2)[0].node
     eventually(lambda: len(fleet.steps()) == 2 * STALL, TIMEOUT)
 
