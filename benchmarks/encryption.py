@@ -1,6 +1,6 @@
 """What `disks.encrypt` costs in the guest, on one NVMe disk of 1 GiB.
 
-Without KVM the cipher is emulated too, so this is an upper bound that says little of real CPUs.
+The cipher is emulated too, so this is an upper bound that says little of real CPUs.
 """
 
 import tempfile

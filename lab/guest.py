@@ -129,7 +129,7 @@ class Guest:
         command = [
             *("nice", "-n-2", "setpriv", "--pdeathsig=KILL"),
             *guest_image.QEMU,
-            *guest_image.accelerator(),
+            *guest_image.EMULATION,
             *("-m", "1536", "-smp", str(self._cpus), "-serial", f"file:{self._console}"),
             *("-kernel", debian / "vmlinuz", "-initrd", debian / "boot/initrd"),
             *("-append", KERNEL_OPTIONS),

@@ -18,7 +18,7 @@ BOOT_PACKAGES = "dbus,kmod,linux-image-cloud-amd64,tiny-initramfs"
 ROOT_UUID = "00000000-0000-4000-8000-000000000001"
 ENVIRONMENT = "/usr/lib/nodeagent"
 QEMU = ("qemu-system-x86_64", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot")
-KVM = ("-accel", "kvm", "-cpu", "host")
+# Never KVM: under some hypervisors it opens, and then hangs.
 EMULATION = ("-accel", "tcg", "-cpu", "qemu64,+rdrand")
 
 
@@ -78,16 +78,3 @@ def make_root_disk(image, layers):
     subprocess.run(
         ["unshare", "--mount", "sh", "-c", script, "sh", lower, image, ROOT_UUID], check=True
     )
-
-
-@functools.cache
-def accelerator():
-    """KVM if it can run a kernel here: under some hypervisors it opens, and then hangs."""
-
-    def probe(folder):
-        boot = [*QEMU, *KVM, "-kernel", debian() / "vmlinuz", "-append", "panic=-1"]
-        if subprocess.run(["timeout", "5", *boot], capture_output=True).returncode == 0:
-            (folder / "works").touch()
-
-    this_boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    return KVM if (cached("guest/kvm", [this_boot], probe) / "works").exists() else EMULATION
