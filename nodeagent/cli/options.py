@@ -133,6 +133,8 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *shared)]
     parameters.sort(key=lambda each: each.annotation is JsonOption)
     vars(run)["__signature__"] = inspect.Signature(parameters)
+    # typer reads both, and the command's own annotations would hide those of the same name here.
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
