@@ -15,7 +15,7 @@ from lab.network import HUB_ADDRESS, Network, eventually
 from nodeagent.registry.kubernetes.clock import RESOLUTION
 
 TRAINING = Path(__file__).parents[2] / "frameworks/programs/torch_training.py"
-STALL = 8
+FIRST_SAVE = 5
 SETTINGS = """\
 ttl = 6
 [node]
@@ -94,10 +94,10 @@ def test_the_commands_work_as_on_etcd(fleet):
 @pytest.mark.frameworks
 def test_a_pytorch_run_outlives_an_api_server_restart_and_then_a_lost_node(fleet):
     line = "torch", "--size=2", "--max-restarts=0", "--checkpoints"
-    env = {"STALL": str(STALL), "NODEAGENT_CHECKPOINTS_DIR": "/mnt"}
+    env = {"STALLS": "1", "NODEAGENT_CHECKPOINTS_DIR": "/mnt"}
     fleet.run(*line, "--", "python", TRAINING, fleet.shared, env=env)
     victim = fleet.stepped(0, 2)[0].node
-    eventually(lambda: len(fleet.steps()) == 2 * STALL, TIMEOUT)
+    eventually(fleet.committed, TIMEOUT)
 
     api = fleet.namespace.api
     api.stop()
@@ -108,7 +108,7 @@ def test_a_pytorch_run_outlives_an_api_server_restart_and_then_a_lost_node(fleet
 
     lose(fleet, victim)
     fleet.signal(victim)
-    assert [step.step for step in fleet.stepped(1, 2)] == [STALL + 1] * 2
+    assert [step.step for step in fleet.stepped(1, 2)] == [FIRST_SAVE + 1] * 2
     survivors = [name for name in fleet.nodes if name != victim]
     assert fleet.exit_codes(survivors) == dict.fromkeys(survivors, 0)
     assert (fleet.report().state, fleet.incidents()) == ("succeeded", [(victim, "silent")])
