@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from lab.sandbox import MIB
+from lab.sandbox import GIB, MIB
 from nodeagent.disks.apply.erase import Controller, Method, nvme_methods
 from tests.support.disks import codes, digest, make_raid_member, outcomes, put, wrap
 
@@ -34,6 +34,15 @@ def test_a_range_is_erased_and_gets_receipts(node):
     ]
     assert receipts[0]["serial"] != receipts[1]["serial"]
     assert outcomes(node.json("mount-ssds")) == {0: "formatted", 1: "formatted", 2: "unchanged"}
+
+
+def test_the_steps_of_an_erase_cover_a_large_disk(sandbox):
+    sandbox.add_google_ssds(1, size=30 * GIB + MIB)
+    env = wrap(sandbox, "fallocate", 'echo "${2#*=} ${3#*=}" >>/run/steps; real "$@"')
+    sandbox.nodeagent("wipe-ssds", 0, "--yes", env=env)
+    steps = [list(map(int, it.split())) for it in sandbox.shell("cat /run/steps").splitlines()]
+    assert len(steps) > 1
+    assert [0, *map(sum, steps)] == [*(offset for offset, _ in steps), 30 * GIB + MIB]
 
 
 def test_a_quick_wipe_says_that_the_data_can_be_read(node):

@@ -2,6 +2,7 @@
 
 import random
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,7 +23,8 @@ from nodeagent.disks.probe.blank_check import BLOCK, MIB, Sample, middle_samples
 log = structlog.get_logger()
 
 RANDOM_MARKERS = 128
-LEAST_STEP, MOST_STEPS = 2**32, 100
+# Steps grow while they are quick: few programs are started, and progress and Ctrl-C stay prompt.
+FIRST_STEP_BYTES, QUICK_STEP_SECONDS = 2**32, 1.0
 # An erase has a deadline too, which only a dead disk misses.
 SLOWEST_BYTES_PER_SECOND = 10 * MIB
 
@@ -113,13 +115,15 @@ class Eraser:
         yield Method.ZERO_FILL, partial(self._in_steps, "blkdiscard", "--zeroout")
 
     def _in_steps(self, *argv: str) -> None:
-        size = self.device.size_bytes
-        step = max(LEAST_STEP, size // MOST_STEPS // MIB * MIB)
-        for offset in range(0, size, step):
-            length = min(step, size - offset)
+        offset, step = 0, FIRST_STEP_BYTES
+        while length := min(step, self.device.size_bytes - offset):
+            began = time.monotonic()
             span = [f"--offset={offset}", f"--length={length}"]
             self.locks.run([*argv, *span, self.device.node], extra_seconds=_allowance(length))
-            self.progress(offset + length)
+            offset += length
+            self.progress(offset)
+            if time.monotonic() - began < QUICK_STEP_SECONDS:
+                step *= 2
 
     def _nvme_methods(self) -> list[Method]:
         if not is_nvme(self.device):
