@@ -85,6 +85,12 @@ class Client:
         self._link = connect(self._identity, self.peer, timeout)
         return self._ask_on(self._link, request, reply, timeout)
 
+    def rest(self, seconds: float) -> bool:
+        """Sleep on the open link, until its peer closes it at the latest. False if none is open."""
+        if self._link:
+            self._link.wait_for_hang_up(seconds)
+        return bool(self._link)
+
     def close(self) -> None:
         if self._link:
             self._link.close()

@@ -5,6 +5,7 @@ TLS follows. Inside it, a message is its length, its type's name and its Message
 A stream is plain bytes, whose length an earlier message gave.
 """
 
+import select
 import socket
 import ssl
 import struct
@@ -63,6 +64,12 @@ class Link:
     def set_timeout(self, seconds: float) -> None:
         """Set how long each later read or write may wait."""
         self._connection.settimeout(seconds)
+
+    def wait_for_hang_up(self, seconds: float) -> None:
+        """Sleep for this long, or until the peer closes its end."""
+        poll = select.poll()
+        poll.register(self._connection, select.POLLRDHUP)
+        poll.poll(seconds * 1000)
 
     def ask(self, request: Struct, reply: type[Message]) -> Message:
         self.send(request)

@@ -11,7 +11,9 @@ from nodeagent.jobs.peers.errors import PeerError, PeerHungUpError, PeerRefusedE
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.model.run import Contact, Reach
 
-SECONDS_BETWEEN_PINGS = 0.25
+# A peer that dies closes its link, which brings the next ping forward.
+SECONDS_BETWEEN_PINGS = 1
+SECONDS_BETWEEN_DIALS = 0.25
 SECONDS_TO_ANSWER = 1
 # A ping that took longer than this was held up by a pause of our own, which proves nothing.
 LONGEST_FAILED_PING = 2 * SECONDS_TO_ANSWER
@@ -63,13 +65,14 @@ class Watcher:
             except PeerError as error:
                 refused = isinstance(error, PeerRefusedError)
                 silent_for += min(
-                    time.monotonic() - began + SECONDS_BETWEEN_PINGS, LONGEST_FAILED_PING
+                    time.monotonic() - began + SECONDS_BETWEEN_DIALS, LONGEST_FAILED_PING
                 )
             if (
                 reach := judge(answered, refused, silent_for, self._anyone_answered, self._silence)
             ) and reach != told:
                 self._on_reach(peer.session, told := reach)
-            ended.wait(SECONDS_BETWEEN_PINGS)
+            if not client.rest(SECONDS_BETWEEN_PINGS):
+                ended.wait(SECONDS_BETWEEN_DIALS)
         client.close()
 
     def _ping(self, client: Client) -> None:

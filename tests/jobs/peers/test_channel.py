@@ -2,8 +2,10 @@
 
 import random
 import socket
+import sys
 from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
+from subprocess import PIPE, Popen
 
 import pytest
 from msgspec import Struct
@@ -25,6 +27,18 @@ from nodeagent.model.run import Contact, Reach
 
 HOST = "127.0.0.1"
 ANSWERER, FRIEND, STRANGER = Identity(), Identity(), Identity()
+PEER = f"""
+import os
+from nodeagent.jobs.peers.keys import Identity
+from nodeagent.jobs.peers.server import Server
+from nodeagent.jobs.run.watcher import Ping, Pong
+server = Server(identity := Identity(), bool, [0], "{HOST}")
+server.handlers.add(Ping, lambda *_: Pong(0))
+server.start()
+print(identity.key, server.port, flush=True)
+os.read(0, 1)
+os._exit(0)
+"""
 
 
 class Echo(Struct):
@@ -134,3 +148,15 @@ def test_a_peer_that_has_not_heard_of_us_shows_that_it_lives_only_if_we_know_its
     assert said.get(timeout=30) == Reach.ANSWERS
     watcher.watch([])
     assert not knock(Peer(HOST, server.port, FRIEND.key), 10)
+
+
+def test_a_peer_that_ends_between_two_pings_is_missed_at_once(monkeypatch):
+    monkeypatch.setattr("nodeagent.jobs.run.watcher.SECONDS_BETWEEN_PINGS", 3600)
+    said = SimpleQueue()
+    watcher = Watcher(FRIEND, 15, lambda _, reach: said.put(reach), print)
+    with Popen([sys.executable, "-c", PEER], stdin=PIPE, stdout=PIPE, text=True) as peer:
+        key, port = peer.stdout.readline().split()
+        watcher.watch([Contact("a", key, HOST, (int(port),))])
+        assert said.get(timeout=30) == Reach.ANSWERS
+    assert said.get(timeout=30) == Reach.REFUSED
+    watcher.watch([])
