@@ -3,7 +3,7 @@
 Each is a real `nodeagent run` with a node name of its own. They share one network namespace, whose
 interfaces count their traffic, and the machine's cores. A restart is agreed when the run's document
 names the next attempt; the time until the last command has started again is given too. The busy
-loops run for SATURATED_SECONDS, which is 20 unless that variable says otherwise.
+loops run for SATURATED_SECONDS, by default 20, and the large run has RANKS, by default 200.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from lab.fleet import Fleet
 from lab.members import EIGHT_GPUS
 from lab.network import eventually
 
-SMALL, LARGE = 10, 200
+SMALL, LARGE = 10, int(os.environ.get("RANKS", 200))
 STEADY_SECONDS = 10
 SATURATED_SECONDS = float(os.environ.get("SATURATED_SECONDS", 20))
 CORES = len(os.sched_getaffinity(0))

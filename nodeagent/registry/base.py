@@ -64,9 +64,13 @@ class RegistryOf(Backend[N]):
         return found
 
     def absent_drains(self) -> list[Removed]:
-        """The drained names that are neither member nor spare, in order. It reads every node."""
-        absent = (it for it in self.read_all() if it.drained is not None and not it.found)
+        """The drained names that are neither member nor spare, in order."""
+        absent = (it for it in self.read_absent() if it.drained is not None)
         return sorted((node.removed(self.cluster) for node in absent), key=attrgetter("node"))
+
+    def read_absent(self) -> Iterator[N]:
+        """What is kept of the names that are neither member nor spare."""
+        return (node for node in self.read_all() if not node.found)
 
     def drain(
         self, name: str, reason: str | None, by: str, *, unjoined: bool = False

@@ -42,6 +42,18 @@ class KvRegistry(RegistryOf[NodeKeys]):
         named = (key for key in entries if key.startswith((keys.record(), keys.history())))
         return (NodeKeys.of(name, keys, entries) for name in sorted(set(map(name_of, named))))
 
+    def read_absent(self) -> Iterator[NodeKeys]:
+        """Skips the records: reading them would double the time of `nodes` in a large cluster."""
+        keys = self.space.keys
+        listed = keys.record(), keys.spare()
+        entries = self.space.read(
+            *(Read(prefix, prefix=True, values=False) for prefix in listed),
+            *(Read(prefix, prefix=True) for prefix in (keys.history(), keys.tombstone(""))),
+        )
+        names = {name_of(key) for key in entries if key.startswith(keys.history())}
+        names -= {name_of(key) for key in entries if key.startswith(listed)}
+        return (NodeKeys.of(name, keys, entries) for name in names)
+
     def write(self, node: NodeKeys, update: Update) -> bool:
         change = Change(self.space)
         change.apply(node, update)

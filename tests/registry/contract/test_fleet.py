@@ -21,6 +21,19 @@ def test_one_unknown_name_does_not_stop_the_others(cluster):
         assert list(cluster.tasks()) == left
 
 
+def test_only_the_drains_of_names_that_are_not_here_are_absent(cluster):
+    registry = cluster.registry
+    for name in "member", "evicted", "left":
+        cluster.join(name, job_size=3)
+    cluster.serve("spare", job_size=3)
+    for name in "member", "evicted", "spare", "new":
+        registry.drain(name, f"why {name}", "ops", unjoined=True)
+    registry.remove("evicted", "ops")
+    registry.remove("left")
+    absent = [(each.node, each.drained) for each in registry.absent_drains()]
+    assert absent == [("evicted", "why evicted"), ("new", "why new")]
+
+
 def test_evicting_the_long_down_spares_all_others(cluster):
     def evicted(names=(), **options):
         return list(fleet.evict(cluster.registry, names, "ops", **options))
