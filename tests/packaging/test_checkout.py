@@ -61,7 +61,8 @@ def test_the_scripts_fetch_a_python_where_the_only_one_is_too_old(old_python, re
     for name in ("bash", "chown", "cmp", "cp", "dirname", "mkdir", "rm"):
         (programs / name).symlink_to(shutil.which(name))
 
-    run = ["env", f"PATH={programs}", repository / "scripts/run", "device-name", "/gpu:0"]
+    bare = ["env", "--unset=PYTHON", f"PATH={programs}"]
+    run = [*bare, repository / "scripts/run", "device-name", "/gpu:0"]
     assert "GPU" in subprocess.check_output(run, text=True)
     assert (repository / ".venv/bin/python").resolve().is_relative_to(repository)
 
