@@ -5,7 +5,7 @@ from pathlib import Path
 
 from builder import DESCRIPTION, OLDEST_GLIBC, SUMMARY, VERSION
 from builder.architecture import Architecture
-from builder.shell import link_tree, require, run, with_hooks, workspace, write
+from builder.shell import copy_tree, require, run, with_hooks, workspace, write
 
 # Pre-Depends, so that dpkg refuses before it has replaced an installation that works.
 # Debian's xfsprogs depends on Python, and with mdadm apt would bring a mail server.
@@ -40,7 +40,7 @@ def build(tree: Path, architecture: Architecture, output: Path) -> Path:
     package = output / f"nodeagent_{VERSION}_{architecture.debian}.deb"
     with workspace() as folder:
         root = folder / "root"
-        link_tree(tree, root)
+        copy_tree(tree, root)
         (root / "usr/share/zsh/site-functions").rename(root / "usr/share/zsh/vendor-completions")
         size = run("du", "-sk", root).split()[0]
         checksums = run("find", "usr", "-type", "f", "-exec", "md5sum", "{}", "+", cwd=root)

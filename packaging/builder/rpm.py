@@ -5,7 +5,7 @@ from pathlib import Path
 
 from builder import DESCRIPTION, OLDEST_GLIBC, SUMMARY, VERSION
 from builder.architecture import Architecture
-from builder.shell import link_tree, require, run, with_hooks, workspace, write
+from builder.shell import copy_tree, require, run, with_hooks, workspace, write
 
 # The tree is finished: rpmbuild must not strip it, or offer its libraries to other packages.
 PREAMBLE = f"""\
@@ -39,7 +39,7 @@ def build(tree: Path, architecture: Architecture, output: Path) -> Path:
     package = output / f"nodeagent-{VERSION}-1.{architecture.machine}.rpm"
     scripts = [f"%{name}\n{with_hooks(it).replace('%', '%%')}" for name, it in SCRIPTS.items()]
     with workspace() as folder:
-        link_tree(tree, folder / "root")
+        copy_tree(tree, folder / "root")
         write(folder / "spec", "\n".join([PREAMBLE, *scripts, "%files", *_files(tree), ""]))
         macros = {"_topdir": folder, "_rpmdir": output, "_rpmfilename": package.name}
         run(

@@ -29,16 +29,19 @@ def require(program: str, debian_package: str) -> None:
 
 @contextlib.contextmanager
 def workspace() -> Iterator[Path]:
-    """A temporary folder beside the cache, so that files can be linked from there."""
+    """A temporary folder beside the cache, since /tmp may be too small for a tree."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="build-", dir=CACHE) as folder:
         yield Path(folder)
 
 
-def link_tree(source: Path, target: Path) -> None:
-    """Copy a folder cheaply. Its files are shared, so replace them rather than change them."""
+def copy_tree(source: Path, target: Path) -> None:
+    """Copy a folder as it is.
+
+    Not by hard links: a new link changes a file's ctime, which fails another build's tar.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
-    run("cp", "--archive", "--link", "--no-target-directory", source, target)
+    run("cp", "--archive", "--reflink=auto", "--no-target-directory", source, target)
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from builder import OLDEST_GLIBC, PACKAGING, VERSION
 from builder.architecture import Architecture
-from builder.shell import archive, link_tree, with_hooks, workspace, write
+from builder.shell import archive, copy_tree, with_hooks, workspace, write
 
 
 def build(tree: Path, architecture: Architecture, output: Path) -> Path:
     package = output / f"nodeagent-{VERSION}-{architecture.machine}.tar.gz"
     with workspace() as folder:
         root = folder / "root"
-        link_tree(tree / "usr", root)
+        copy_tree(tree / "usr", root)
         (root / "bin/nodeagent").rename(root / "lib/nodeagent/launcher")
         wrapper = (PACKAGING / "portable.sh").read_text()
         for name, value in {"@MACHINE@": architecture.machine, "@GLIBC@": OLDEST_GLIBC}.items():

@@ -11,7 +11,7 @@ from pathlib import Path
 from builder import CHECKOUT, HOME, PACKAGING, PROJECT, SOURCES, runtime
 from builder.architecture import Architecture, native
 from builder.cache import cached, contents
-from builder.shell import copy, link_tree, run, workspace, write
+from builder.shell import copy, copy_tree, run, workspace, write
 
 SYSTEMD = CHECKOUT / "systemd"
 PLACES = {
@@ -35,7 +35,7 @@ def bundled(architecture: Architecture) -> Path:
 def stage(runtime_folder: Path, root: Path, python: Path | None = None) -> None:
     """Lay out the tree. `python` is another tree's, for when this one's cannot run here."""
     home, usr = root / HOME[1:], root / "usr"
-    link_tree(runtime_folder, home)
+    copy_tree(runtime_folder, home)
     python = python or home / "bin/python"
     _add_nodeagent(home, python)
     _add_command_and_units(usr)

@@ -15,7 +15,7 @@ def earlier(monkeypatch):
     monkeypatch.setattr(rpm, "PREAMBLE", rpm.PREAMBLE.replace("Release: 1", "Release: 0"))
     with shell.workspace() as folder:
         tree = folder / "tree"
-        shell.link_tree(packages.unpacked("deb"), tree)
+        shell.copy_tree(packages.unpacked("deb"), tree)
         shell.write(tree / "usr/lib/nodeagent/obsolete", "")
         shell.write(tree / "usr/lib/systemd/system/nodeagent.service", "[Install]\n")
         yield rpm.build(tree, architecture.native(), folder)
