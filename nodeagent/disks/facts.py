@@ -111,7 +111,7 @@ class DiskRecord(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     index: Annotated[int, Meta(ge=0)] | None = None
     seen: Seen | None = None
     fingerprint: int | None = None
-    """A checksum of the noise of a new disk, which shows whether that has been written over."""
+    """A checksum of the noise of a disk that looked new. It shows if that is written over."""
     used: bool = False
     """A run found it in use, so it may hold data that the samples miss."""
     erasing: bool = False

@@ -31,7 +31,7 @@ from nodeagent.disks.report import (
     PathResult,
     Report,
 )
-from nodeagent.disks.volumes import accept_names, set_up_volumes
+from nodeagent.disks.volumes import accept_names, look_at, set_up_volumes
 from nodeagent.model.condition import Condition
 from nodeagent.settings import Settings
 from nodeagent.settings.disks import DiskSettings
@@ -62,6 +62,8 @@ def mount_ssds(
         scan = preflight.wait_for_disks(settings)
         shortfall = preflight.shortfall(scan, settings.disks)
         volumes = layout.lay_out(scan.ssds, settings.disks)
+        if shortfall and recording:
+            _note_noise(scan, settings)
         if shortfall or not volumes:
             return _set_up_none(scan, shortfall, settings, request)
         preflight.check_ready(settings, volumes)
@@ -120,26 +122,41 @@ def _ledger(settings: Settings, *, durable: bool) -> contextlib.AbstractContextM
     return contextlib.nullcontext(Ledger(settings.node.state_dir))
 
 
-def _set_up_all(scan: DiskScan, request: Request, run: Run) -> Report:
-    settings, ledger, root = run.settings, run.ledger, layout.mount_root(run.settings)
-    script_raw = script_uuids(scan.ssds)
+def _note_noise(scan: DiskScan, settings: Settings) -> None:
+    """Look at disks that must wait for others, so that a later boot can tell if they were used."""
+    if not any(ssd.unwritten_is_noise for ssd in scan.ssds):
+        return
+    with _ledger(settings, durable=True) as ledger:
+        run = Run(settings.disks, ledger, False, lambda *_: None)
+        _begin({}, run)  # A late disk may still take its place in the order.
+        volumes = layout.lay_out(scan.ssds, settings.disks)
+        look_at(volumes, _absent(scan, ledger), _surveyor(scan, run), run)
+
+
+def _begin(indices: Mapping[str, int], run: Run) -> None:
+    ledger = run.ledger
     if ledger.is_new and not ledger.began_without_disks:
         ledger.missed_boot = sign_of_earlier_boot()
-    ledger.begin_run({ssd.identity: ssd.index for ssd in scan.ssds}, root)
+    ledger.begin_run(indices, layout.mount_root(run.settings))
     ledger.save()
-    places = layout.places(settings, [root])
+
+
+def _surveyor(scan: DiskScan, run: Run) -> Surveyor:
+    places = layout.places(run.settings, [layout.mount_root(run.settings)])
+    raw = _raw_by_evidence(scan.ssds, run.ledger, places, script_uuids(scan.ssds))
+    return Surveyor(run.ledger.records | raw, places, read_mounts())
+
+
+def _set_up_all(scan: DiskScan, request: Request, run: Run) -> Report:
+    settings, ledger = run.settings, run.ledger
+    _begin({ssd.identity: ssd.index for ssd in scan.ssds}, run)
     released = {*placements.load_or_empty().released} if request.late else set()
     volumes = layout.lay_out(scan.ssds, settings)
     chosen = [it for it in volumes if released.isdisjoint(ssd.index for ssd in it.ssds)]
-
-    def surveyor() -> Surveyor:
-        records = ledger.records | _raw_by_evidence(scan.ssds, ledger, places, script_raw)
-        return Surveyor(records, places, read_mounts())
-
     if request.accept_names:
-        accept_names(chosen, _absent(scan, ledger), surveyor(), run)
+        accept_names(chosen, _absent(scan, ledger), _surveyor(scan, run), run)
     disks = set_up_volumes(
-        chosen, _absent(scan, ledger), surveyor(), run, partial=chosen != volumes
+        chosen, _absent(scan, ledger), _surveyor(scan, run), run, partial=chosen != volumes
     )
     missing = sorted(indices_in(_absent(scan, ledger)).values())
     expected = (*missing, *(ssd.index for ssd in scan.ssds))

@@ -15,6 +15,7 @@ from nodeagent.disks.compat.by_uuid import bind_by_uuid
 from nodeagent.disks.discover.devices import numbers_above
 from nodeagent.disks.facts import DiskRecord, Plan, Ssd, Survey, Volume
 from nodeagent.disks.locks import DeviceLocks
+from nodeagent.disks.plan.history import record_while_waiting
 from nodeagent.disks.plan.other_services import SERVICES, name_other_service
 from nodeagent.disks.plan.reconcile import Reconciled, reconcile, records_by_contents
 from nodeagent.disks.plan.volume import plan_volume
@@ -49,6 +50,21 @@ def set_up_volumes(
         surveys = judged.surveys
         plans = [plan_volume(it, adopt=settings.adopts, encrypt=settings.encrypt) for it in surveys]
         return tuple(disk for disks in pool.map(carry_out, surveys, plans, locks) for disk in disks)
+
+
+def look_at(
+    volumes: Sequence[Volume], absent: Mapping[str, DiskRecord], surveyor: Surveyor, run: Run
+) -> None:
+    """Add to the histories of disks that must wait for others, and set none up."""
+    ledger = run.ledger
+    with _surveyed(volumes, surveyor, run) as (probed, _, _):
+        judged = reconcile(probed, absent, missed_boot=ledger.missed_boot, first_run=ledger.is_new)
+    ledger.missed_boot = judged.missed_boot
+    if judged.restarted:
+        ledger.retire(absent)
+    disks = {ssd.identity: it for survey in judged.surveys for ssd, it in survey.disks.items()}
+    ledger.put({key: record_while_waiting(ledger[key], disk) for key, disk in disks.items()})
+    ledger.save()
 
 
 def accept_names(

@@ -106,6 +106,58 @@ def test_a_machine_that_was_stopped_comes_up_and_has_lost_no_disk(aws, serials):
     assert outcomes(aws.json("mount-ssds"))[len(serials)] == "formatted"
 
 
+def boot_short_of_a_disk(node):
+    before = list(map(digest, node.disks))
+    node.configure(f"[disks]\nexpect = {len(node.disks) + 1}\nexpect_timeout = 0.1")
+    node.nodeagent("mount-ssds", status=75)
+    assert (list(map(digest, node.disks)), mounts(node)) == (before, [])
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_first_boot_that_lacked_a_disk_is_not_one_that_we_missed(aws, stopped):
+    aws.write("/run/cloud-init/.instance-id", "i-this\n")
+    boot_short_of_a_disk(aws)
+    stop_and_start(aws, "AWS7", "AWS8") if stopped else reboot_with_counts_cleared(aws)
+    late = add_noisy_disk(aws, "AWS")
+    booted_before(aws)
+    assert set(outcomes(aws.json("mount-ssds")).values()) == {"formatted"}
+    assert mounts(aws)[0] == ("/mnt/disks/ssd0", late.device)
+
+
+@pytest.mark.parametrize("serials", [["AWS0", "AWS1"], ["AWS6", "AWS7"]])
+def test_ciphertext_from_a_boot_that_lacked_a_disk_is_not_taken_for_a_new_disk(aws, serials):
+    aws.nodeagent("mount-ssds")
+    stop_and_start(aws, *serials)
+    boot_short_of_a_disk(aws)
+    fill_with_ciphertext(aws.disks[0])
+    reboot_with_counts_cleared(aws)
+    add_noisy_disk(aws, "AWS8")
+    before = digest(aws.disks[0])
+    report = aws.json("mount-ssds", status=65)
+    assert (codes(report, 0), outcomes(report)[2]) == (["unsigned_data"], "formatted")
+    assert digest(aws.disks[0]) == before
+
+
+@pytest.mark.parametrize("serial", ["AWS0", "AWS7"])
+def test_a_stopped_machine_comes_up_when_the_disk_that_it_lacked_arrives(aws, serial):
+    aws.nodeagent("mount-ssds")
+    stop_and_start(aws, serial)
+    boot_short_of_a_disk(aws)
+    add_noisy_disk(aws, "AWS1" if serial == "AWS0" else "AWS8")
+    assert outcomes(aws.json("mount-ssds")) == {0: "formatted", 1: "formatted"}
+
+
+def test_a_boot_that_lacked_a_disk_clears_no_history(aws):
+    aws.nodeagent("mount-ssds")
+    aws.reboot()
+    fill_with_ciphertext(aws.disks[0])
+    reboot_with_counts_cleared(aws)
+    link = f"/dev/disk/by-id/{aws.disks[1].links[0]}"
+    aws.configure("[disks]\nexpect = 2\nexpect_timeout = 0.1")
+    aws.shell(f"mv {link} /dev/late; ! nodeagent mount-ssds; mv /dev/late {link}")
+    assert_only_the_first_is_refused(aws, "unsigned_data")
+
+
 def test_a_new_disk_that_had_to_wait_is_still_new_after_a_reboot(aws):
     aws.write("/mnt/disks/ssd0/file", "in the way")
     assert codes(aws.json("mount-ssds", status=65), 0) == ["target_occupied"]

@@ -111,7 +111,12 @@ class Filesystem:
     def _end_intent(self) -> None:
         known = {"content_uuid": self.uuid} if self.uuid else {}
         self.run.ledger.update(
-            self.identity, seen=Seen.DATA, format_intent=None, had_filesystem=True, **known
+            self.identity,
+            seen=Seen.DATA,
+            fingerprint=None,
+            format_intent=None,
+            had_filesystem=True,
+            **known,
         )
 
     def _set_permissions(self) -> None:

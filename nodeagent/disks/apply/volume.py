@@ -59,6 +59,7 @@ class Stack:
         run.ledger.update(
             *(ssd.identity for ssd in plan.members),
             seen=Seen.DATA,
+            fingerprint=None,
             array_intent=None,
             bare_array=False,
             content_uuid=uuid,

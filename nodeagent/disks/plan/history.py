@@ -13,7 +13,11 @@ def was_restarted(disks: Collection[Findings]) -> bool:
     They come under new serials, or under the old names with no trace of what they held.
     """
     if known := [it for it in disks if it.record.seen or it.record.raw_uuid or it.record.erasing]:
-        return any(map(_has_lost_its_data, known)) and all(map(_looks_new, known))
+        lost = [it for it in known if _has_lost_its_data(it)]
+        # A restart changes the noise on all the disks that have waited, and a writer on some.
+        waited = (it for it in lost if it.record.fingerprint is not None)
+        changed = {it.record.fingerprint != it.contents.fingerprint for it in waited}
+        return bool(lost) and all(map(_looks_new, known)) and len(changed) <= 1
     return bool(disks) and not any(disk.shows_our_work for disk in disks)
 
 
@@ -49,6 +53,13 @@ def with_history(
     )
     fills = disk.blank_fills - {Fill.NOISE} if doubt else disk.blank_fills
     return replace(disk, record=record, doubt=doubt, blank_fills=fills)
+
+
+def record_while_waiting(before: DiskRecord, disk: Findings) -> DiskRecord:
+    """The record while other disks are missing. They might tell otherwise, so it clears nothing."""
+    if before.seen == Seen.DATA and before.fingerprint is None:
+        return replace(before, fingerprint=disk.contents.fingerprint)
+    return before if before.seen or before.erasing or disk.record.raw_uuid else disk.record
 
 
 def _doubt_about_noise(disk: Findings, missed_boot: str | None) -> str | None:
