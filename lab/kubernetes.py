@@ -7,6 +7,8 @@ with Kubernetes(folder=tmp_path) as api: # on an address of its own in 127.0.0.0
 
 import contextlib
 import json
+import shutil
+import signal
 import subprocess
 import time
 
@@ -80,10 +82,24 @@ class Kubernetes:
         self.server.kill()
         self.server.wait()
 
+    def snapshot(self):
+        """A copy of what it stores, for `restore`. Not in a sandbox."""
+        self._etcd.send_signal(signal.SIGSTOP)
+        copy = shutil.copytree(self.folder / "etcd", self.folder / "snapshot")
+        self._etcd.send_signal(signal.SIGCONT)
+        return copy
+
+    def restore(self, snapshot):
+        self.__exit__()
+        shutil.rmtree(self.folder / "etcd")
+        shutil.copytree(snapshot, self.folder / "etcd")
+        self._start_etcd()
+        self.start()
+
     def _start_etcd(self):
         clients, peers = f"http://{self.host}:12379", f"http://{self.host}:12380"
         data = "/run/kubernetes-etcd" if self.sandbox else self.folder / "etcd"
-        self.launch(
+        self._etcd = self.launch(
             *("etcd", f"--data-dir={data}", f"--listen-peer-urls={peers}"),
             *(f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"),
         )

@@ -86,9 +86,9 @@ class Claims(ABC, Generic[N]):
         """Whether the registry has announced a loss of data."""
         return False
 
+    @abstractmethod
     def holder_before_loss(self, node: N, holder: str) -> N | None:
         """That node, if it has its task only because the registry lost data."""
-        return None
 
     @abstractmethod
     def commit(self, node: N, update: Update, replaced: N | None = None) -> bool:
@@ -123,6 +123,10 @@ class Session(ABC, Generic[N]):
         """Make up for data that the registry has lost. None if the node must be read again."""
 
     @abstractmethod
+    def has_gone_back(self, node: N) -> bool:
+        """Whether the node is older than at the last beat, and no operator has changed it since."""
+
+    @abstractmethod
     def holds(self, node: N) -> bool:
         """Whether the node's heartbeat is this session's."""
 
@@ -136,6 +140,10 @@ class Backend(ABC, Generic[N]):
     @abstractmethod
     def read_all(self) -> Iterable[N]:
         """Every node that has a record or a history."""
+
+    @abstractmethod
+    def read_absent(self) -> Iterable[N]:
+        """What is kept of the names that are neither member nor spare. It reads no member."""
 
     @abstractmethod
     def write(self, node: N, update: Update) -> bool:

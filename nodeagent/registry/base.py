@@ -68,10 +68,6 @@ class RegistryOf(Backend[N]):
         absent = (it for it in self.read_absent() if it.drained is not None)
         return sorted((node.removed(self.cluster) for node in absent), key=attrgetter("node"))
 
-    def read_absent(self) -> Iterator[N]:
-        """What is kept of the names that are neither member nor spare."""
-        return (node for node in self.read_all() if not node.found)
-
     def drain(
         self, name: str, reason: str | None, by: str, *, unjoined: bool = False
     ) -> Member | Spare | Removed:

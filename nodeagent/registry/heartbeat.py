@@ -4,6 +4,7 @@ import threading
 import time
 from typing import Generic
 
+import structlog
 from msgspec.structs import replace
 
 from nodeagent.errors import UnavailableError
@@ -17,6 +18,8 @@ from nodeagent.registry.join import Joiner
 from nodeagent.registry.rules import LastBeat, State
 from nodeagent.registry.stored import Update
 from nodeagent.settings import Settings
+
+log = structlog.get_logger()
 
 
 class Heartbeat(Generic[N]):
@@ -77,10 +80,19 @@ class Heartbeat(Generic[N]):
             )
             node: N | None = joiner.claims.look(queue_up=attempt == 0 and bool(not last or waiting))
             if node and last and not last.is_forgotten:
-                node = self._session.after_loss(node, last)
+                node = self._after_loss(node, last)
             return self._step(joiner, node, attempt) if node else None
 
         return joiner.racing(step)
+
+    def _after_loss(self, found: N, last: LastBeat) -> N | None:
+        """Put back what the registry has lost of this node. None if it must be read again."""
+        node = self._session.after_loss(found, last)
+        if not (node and self._session.has_gone_back(node)):
+            return node
+        if self._backend.write(node, rules.plan_restore(node, last)):
+            log.warning("the registry has lost data; putting back what it held of this node")
+        return None
 
     def _step(self, joiner: Joiner[N], node: N, attempt: int) -> LastBeat | None:
         last = self._last

@@ -73,6 +73,15 @@ def ends_with(events: Sequence[Event], kind: Kind) -> bool:
     return bool(events) and events[-1].kind == kind
 
 
+def has_gone_back(seen: Sequence[Event], stored: Sequence[Event]) -> bool:
+    """Whether it lacks the last event that was seen, and has gained nothing but a takeover."""
+    if not recent(seen[-1:]) or seen[-1] in stored:
+        return False
+    unseen = (it for it in stored if it not in seen and it.kind not in (Kind.DOWN, Kind.REPLACED))
+    # A backup may hold old events that have since been folded or dropped.
+    return all(it.time < seen[-1].time and it.kind != Kind.RESTORED for it in unseen)
+
+
 def was_spare(events: Iterable[Event]) -> bool:
     """Whether a node last waited for a task, or was replaced. A restart makes it no newcomer."""
     places = [each.kind for each in events if each.kind in PLACE_KINDS]

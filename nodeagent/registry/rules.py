@@ -152,6 +152,23 @@ def plan_replace(node: StoredNode, record: Record, successor: str) -> Update:
     )
 
 
+def plan_restore(node: StoredNode, last: LastBeat) -> Update:
+    """The node has come back from a backup. Put back its drain and tombstone, and free an old task.
+
+    The beat that follows claims the task that it last had.
+    """
+    event, drained, held = history.restore_event(node.name), last.state.drained, last.record
+    member = node.found if isinstance(node.found, Member) else None
+    stored = with_drain(node.stored, drained, event.time)
+    update = Update(stored=stored, drained=drained, tombstone=last.tombstone, events=(event,))
+    if member and (member.since or 0) > last.wall_time:  # `up` has run since.
+        return replace(update, tombstone="")
+    outdated = member and not (held and (held.job, held.task) == (member.job, member.task))
+    if outdated or isinstance(last.state, Removed):
+        return replace(update, stored=None, frees=True)
+    return update
+
+
 def makes_a_spare(refusal: NodeAgentError, node: StoredNode, last: LastBeat | None) -> bool:
     """What a new daemon is refused is a mistake in its settings, unless it was replaced."""
     new = not last and not node.tombstone.startswith(REPLACED)

@@ -127,6 +127,11 @@ class KubernetesClaims(Claims[NodeObjects]):
         down = (self._get(self._space.names.task(self._job, task)) for task in self._down)
         return filter(None, (member_of(self._space, lease) for lease in down if lease))
 
+    def holder_before_loss(self, node: NodeObjects, holder: str) -> NodeObjects | None:
+        """It came back with a backup, from before the task passed to this node."""
+        other = self._space.read(holder)
+        return other if self._session.predates_last_beat(other.lease) else None
+
     def commit(
         self, node: NodeObjects, update: Update, replaced: NodeObjects | None = None
     ) -> bool:

@@ -37,6 +37,9 @@ class KubernetesRegistry(RegistryOf[NodeObjects]):
     def read_all(self) -> Iterator[NodeObjects]:
         return view.all_nodes(self.space)
 
+    def read_absent(self) -> Iterator[NodeObjects]:
+        return view.absent_nodes(self.space)
+
     def write(self, node: NodeObjects, update: Update) -> bool:
         """Freeing a task begins with its Lease, and fails if the node has just renewed that."""
         space = self.space

@@ -1,4 +1,4 @@
-"""A daemon's hold on its Lease, and what it remembers in case its objects are deleted."""
+"""A daemon's hold on its Lease, and what it remembers in case its objects are lost."""
 
 import dataclasses
 import itertools
@@ -7,11 +7,13 @@ import time
 from contextlib import suppress
 
 from nodeagent.kubernetes.errors import WriteConflictError
+from nodeagent.registry import history
 from nodeagent.registry.backend import TTLS_TO_REFILL, Session
 from nodeagent.registry.candidate import Candidate
 from nodeagent.registry.kubernetes import leases
 from nodeagent.registry.kubernetes.claims import KubernetesClaims
 from nodeagent.registry.kubernetes.names import Role
+from nodeagent.registry.kubernetes.objects import Object
 from nodeagent.registry.kubernetes.space import NodeObjects, Space
 from nodeagent.registry.rules import LastBeat
 
@@ -50,10 +52,25 @@ class KubernetesSession(Session[NodeObjects]):
         return KubernetesClaims(self, candidate)
 
     def after_loss(self, node: NodeObjects, last: LastBeat) -> NodeObjects:
-        if not self.last or (node.config_map and node.config_map.data):
+        if not self.last:
             return node
-        self.hold_back(TTLS_TO_REFILL * self._ttl)
+        deleted = not (node.config_map and node.config_map.data)
+        if deleted or self.has_gone_back(node) or self.predates_last_beat(node.lease):
+            self.hold_back(TTLS_TO_REFILL * self._ttl)
+        if not deleted:
+            return node
         return dataclasses.replace(node, past=self.last.past, tombstone=self.last.tombstone)
+
+    def has_gone_back(self, node: NodeObjects) -> bool:
+        """Versions cannot tell: after a restore they may be lower than before, or higher."""
+        return bool(self.last and history.has_gone_back(self.last.past.events, node.past.events))
+
+    def predates_last_beat(self, lease: Object | None) -> bool:
+        """Whether this is the node's own Lease, as it was before the node last renewed it."""
+        own = self.last and self.last.lease
+        if not (own and lease and own.stamp and lease.stamp):
+            return False
+        return lease.name == own.name and lease.stamp < own.stamp
 
     def holds(self, node: NodeObjects) -> bool:
         return leases.heartbeat_of(node.lease).get("session") == self.id

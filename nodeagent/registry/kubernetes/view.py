@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodeagent.model.node import BadRecord, Member, Membership
 from nodeagent.registry.kubernetes import leases
 from nodeagent.registry.kubernetes.api import Listed, Selection
-from nodeagent.registry.kubernetes.names import Role
+from nodeagent.registry.kubernetes.names import DOMAIN, Role
 from nodeagent.registry.kubernetes.objects import Object
 from nodeagent.registry.kubernetes.space import NodeObjects, Space
 from nodeagent.registry.kubernetes.table import Table, bad_lease, membership_of
@@ -51,6 +51,14 @@ def all_nodes(space: Space) -> Iterator[NodeObjects]:
     config_maps = space.listed(Role.NODE).objects
     table = Table(space, space.listed(Role.TASK, Role.SPARE))
     return filter(None, (_node_of(space, each, table) for each in config_maps))
+
+
+def absent_nodes(space: Space) -> Iterator[NodeObjects]:
+    taskless = Selection(Role.NODE, f"{space.names.selector(Role.NODE)},!{DOMAIN}task")
+    config_maps = space.api.list(taskless).objects
+    spares = Table(space, space.listed(Role.SPARE))
+    nodes = (_node_of(space, each, spares) for each in config_maps)
+    return (node for node in nodes if node and not node.found)
 
 
 def _read(space: Space) -> _Reading:

@@ -43,7 +43,6 @@ class KvRegistry(RegistryOf[NodeKeys]):
         return (NodeKeys.of(name, keys, entries) for name in sorted(set(map(name_of, named))))
 
     def read_absent(self) -> Iterator[NodeKeys]:
-        """Skips the records: reading them would double the time of `nodes` in a large cluster."""
         keys = self.space.keys
         listed = keys.record(), keys.spare()
         entries = self.space.read(

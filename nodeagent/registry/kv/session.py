@@ -2,16 +2,12 @@
 
 from typing import NamedTuple, Self
 
-import structlog
-from msgspec.structs import replace
-
 from nodeagent.model.event import Kind
-from nodeagent.model.node import Member, Removed, Spare
+from nodeagent.model.node import Member, Spare
 from nodeagent.registry import history
 from nodeagent.registry.backend import TTLS_TO_REFILL, Session
 from nodeagent.registry.candidate import Candidate
 from nodeagent.registry.identity import node_name
-from nodeagent.registry.kv.change import Change
 from nodeagent.registry.kv.claims import KvClaims
 from nodeagent.registry.kv.keyspace import (
     LAST_SEEN_SECONDS,
@@ -22,15 +18,11 @@ from nodeagent.registry.kv.keyspace import (
 )
 from nodeagent.registry.kv.roster import Roster
 from nodeagent.registry.kv.store import Entry, Read, Write, new_lease, revision_of
-from nodeagent.registry.records import with_drain
 from nodeagent.registry.rules import LastBeat
-from nodeagent.registry.stored import Update
 from nodeagent.settings import Settings
 
 # More changes than can have been made since the last beat of whoever notices a loss.
 GENERATION_LEAP = 1_000_000
-
-log = structlog.get_logger()
 
 
 class _Seen(NamedTuple):
@@ -106,15 +98,14 @@ class KvSession(Session[NodeKeys]):
         lost = now.is_before(seen) or vanished
         if isinstance(last.state, Spare) and (lost or now.base != seen.base):
             self.hold_back(self.settings.registry.ttl + self.settings.node.takeover_after)
-        if lost and self._announce_loss(node):
-            return None
+        return None if lost and self._announce_loss(node) else node
+
+    def has_gone_back(self, node: NodeKeys) -> bool:
+        written = revision_of(node.history_key)
         # It may have been put back, drained or evicted since the loss was announced.
-        changed_since = now.history > revision_of(node.generation.base)
+        changed_since = written > revision_of(node.generation.base)
         replaced = history.ends_with(node.past.events, Kind.REPLACED)
-        if now.history >= seen.history or (changed_since and not replaced):
-            return node
-        self._restore(node, last)
-        return None
+        return written < self._seen.history and (replaced or not changed_since)
 
     def _renew_last_seen(self) -> None:
         lease = self.space.keys.last_seen_lease(self._node)
@@ -136,28 +127,3 @@ class KvSession(Session[NodeKeys]):
         writes = [Write(keys.generation_base, b"%d" % base), Write(keys.refilling, b"", lease)]
         self.space.commit(writes, {keys.generation_base: revision_of(node.generation.base)})
         return True
-
-    def _restore(self, node: NodeKeys, last: LastBeat) -> None:
-        """Put back the node's drain and tombstone, and take it out of an outdated place."""
-        event, drained, found, held = (
-            history.restore_event(node.name),
-            last.state.drained,
-            node.found,
-            last.record,
-        )
-        update = Update(
-            stored=with_drain(node.stored, drained, event.time),
-            drained=drained,
-            tombstone="",
-            events=(event,),
-        )
-        is_member = isinstance(found, Member)
-        if not (isinstance(found, Member) and (found.since or 0) > last.wall_time):  # `up` has run.
-            kept = held and found and (held.job, held.task) == (found.job, found.task)
-            update = replace(update, tombstone=last.tombstone)
-            if isinstance(last.state, Removed) or (is_member and not kept):
-                update = replace(update, stored=None, frees=True)
-        change = Change(self.space)
-        change.apply(node, update)
-        if change.commit():
-            log.warning("the registry has lost data; putting back what it held of this node")
