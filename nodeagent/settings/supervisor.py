@@ -31,7 +31,7 @@ class SupervisorSettings(Section, frozen=True):
     hang_timeout: Seconds | None = None
     """Seconds without progress that mean a hang. Unset: no limit. Example: 600"""
     start_timeout: Seconds | None = None
-    """The same, until an attempt's first progress. Unset: hang_timeout. Example: 1800"""
+    """Seconds that an attempt may take to start. Unset: hang_timeout. Example: 1800"""
     prepare: Annotated[str, Meta(min_length=1)] | None = None
     """A shell command that must succeed before a node takes a rank. Unset: none. Example:
     "./stage.sh" """

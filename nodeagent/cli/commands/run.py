@@ -32,7 +32,7 @@ FLAGS = (
         float,
         "--start-timeout",
         "SECONDS",
-        "Takes the place of --hang-timeout until an attempt's first output or touch.",
+        "An attempt has not hung in its first SECONDS, unless it has touched its progress file.",
     ),
     options.Flag(
         "supervisor.prepare",

@@ -23,6 +23,7 @@ from nodeagent.jobs.memory_file import memory_file
 from nodeagent.jobs.process_tree import Process, handlers
 from nodeagent.jobs.run import keeper
 from nodeagent.jobs.run.kept import Exit, KeptCommand
+from nodeagent.jobs.run.progress import Progress
 from nodeagent.model.run import Cause, Fault, Run
 from nodeagent.model.stack import StackSummary
 from nodeagent.settings import Settings
@@ -134,14 +135,13 @@ class Program:
         if self._command:
             self._command.join(timeout)
 
-    @property
-    def has_progressed(self) -> bool:
-        """Whether the last command has printed, or touched its progress file."""
-        return self._progress_at() is not None
-
-    def quiet_for(self) -> float:
-        """Return the seconds since the last sign of progress, or else since the start."""
-        return time.monotonic() - (self._progress_at() or self._started_at)
+    def progress(self) -> Progress:
+        """Return what the last command has shown so far."""
+        # Only a change of the file's time counts, as the wall clock may jump.
+        if (touched := os.fstat(self._progress_file).st_ctime_ns) != self._touched:
+            self._touched, self._touched_at = touched, time.monotonic()
+        printed_at = self._command.relay.last_read_at if self._command else None
+        return Progress(self._started_at, printed_at, self._touched_at)
 
     def take_stacks(self, on_done: Callable[[StackSummary | None], None]) -> None:
         """Keep the program's stacks with its log, and sum them up."""
@@ -193,13 +193,6 @@ class Program:
             on_exit=on_exit,
             on_gone=on_gone,
         )
-
-    def _progress_at(self) -> float | None:
-        # Only a change of the file's time counts, as the wall clock may jump.
-        if (touched := os.fstat(self._progress_file).st_ctime_ns) != self._touched:
-            self._touched, self._touched_at = touched, time.monotonic()
-        printed_at = self._command.relay.last_read_at if self._command else None
-        return max(filter(None, (printed_at, self._touched_at)), default=None)
 
     def _roots(self) -> list[Process]:
         return (self._command.roots() if self._command else None) or []

@@ -156,15 +156,9 @@ class Supervisor:
             self._machine.leave(replace(fault, cause=Cause.PREEMPTED), exit_code, time.monotonic())
 
     def _check_progress(self) -> None:
-        program, settings = self._program, self._settings
         if not self._attempts.is_running:
             return
-        limit = (
-            settings.hang_timeout
-            if program.has_progressed
-            else settings.start_timeout or settings.hang_timeout
-        )
-        if limit and program.quiet_for() >= limit:
+        if limit := self._program.progress().missed_limit(self._settings, time.monotonic()):
             fault = Fault(Cause.HUNG, f"showed no progress for {limit:g} s")
             self._machine.program_ended(HUNG_EXIT_CODE, fault)
 

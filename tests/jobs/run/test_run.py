@@ -169,6 +169,7 @@ def test_a_hang_names_the_rank_in_its_loader_and_every_node_shows_its_last_lines
         "def all_reduce(): time.sleep(900)\n"
         "def load_batch(): time.sleep(900)\n"
         "print('rank', os.environ['RANK'], 'begins')\n"
+        "os.utime(os.environ['NODEAGENT_RUN_PROGRESS_FILE'])\n"
         "load_batch() if os.environ['RANK'] == '2' else all_reduce()\n"
     )
     options = "--size=3", "--hang-timeout=2", "--start-timeout=60", "--max-restarts=0"
