@@ -127,16 +127,22 @@ def _note_noise(scan: DiskScan, settings: Settings) -> None:
     if not any(ssd.unwritten_is_noise for ssd in scan.ssds):
         return
     with _ledger(settings, durable=True) as ledger:
+        if _missed_boot(ledger):
+            return  # All noise is in doubt already, until a run that sees every disk.
         run = Run(settings.disks, ledger, False, lambda *_: None)
         _begin({}, run)  # A late disk may still take its place in the order.
         volumes = layout.lay_out(scan.ssds, settings.disks)
         look_at(volumes, _absent(scan, ledger), _surveyor(scan, run), run)
 
 
+def _missed_boot(ledger: Ledger) -> str | None:
+    unrecorded = ledger.is_new and not ledger.began_without_disks
+    return sign_of_earlier_boot() if unrecorded else ledger.missed_boot
+
+
 def _begin(indices: Mapping[str, int], run: Run) -> None:
     ledger = run.ledger
-    if ledger.is_new and not ledger.began_without_disks:
-        ledger.missed_boot = sign_of_earlier_boot()
+    ledger.missed_boot = _missed_boot(ledger)
     ledger.begin_run(indices, layout.mount_root(run.settings))
     ledger.save()
 

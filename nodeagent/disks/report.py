@@ -81,7 +81,7 @@ class Report(Struct, frozen=True):
     @property
     def failure(self) -> NodeAgentError | None:
         if self.shortfall:
-            hint = "Nothing was changed. `nodeagent scan --all` says why each disk was passed over."
+            hint = "No disk was touched. `nodeagent scan --all` says why each was passed over."
             return UnavailableError(self.shortfall.message, hint=hint)
         named = [(disk.name, disk.reasons) for disk in self.disks]
         return failure_of(named + [(path.path, path.reasons) for path in self.directories])

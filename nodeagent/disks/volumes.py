@@ -58,10 +58,8 @@ def look_at(
     """Add to the histories of disks that must wait for others, and set none up."""
     ledger = run.ledger
     with _surveyed(volumes, surveyor, run) as (probed, _, _):
-        judged = reconcile(probed, absent, missed_boot=ledger.missed_boot, first_run=ledger.is_new)
+        judged = reconcile(probed, absent, partial=True)
     ledger.missed_boot = judged.missed_boot
-    if judged.restarted:
-        ledger.retire(absent)
     disks = {ssd.identity: it for survey in judged.surveys for ssd, it in survey.disks.items()}
     ledger.put({key: record_while_waiting(ledger[key], disk) for key, disk in disks.items()})
     ledger.save()

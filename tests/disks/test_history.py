@@ -147,15 +147,29 @@ def test_a_stopped_machine_comes_up_when_the_disk_that_it_lacked_arrives(aws, se
     assert outcomes(aws.json("mount-ssds")) == {0: "formatted", 1: "formatted"}
 
 
-def test_a_boot_that_lacked_a_disk_clears_no_history(aws):
-    aws.nodeagent("mount-ssds")
+def run_while_late(node, disk):
+    link = f"/dev/disk/by-id/{disk.links[0]}"
+    node.configure(f"[disks]\nexpect = {len(node.disks)}\nexpect_timeout = 0.1")
+    node.run("mv", link, "/dev/late")
+    node.nodeagent("mount-ssds", status=75)
+    node.run("mv", "/dev/late", link)
+
+
+@pytest.mark.parametrize("state_lost", [False, True])
+def test_a_look_at_some_disks_does_not_outweigh_what_the_others_show(aws, state_lost):
+    aws.shell("nodeagent mount-ssds" + f"; rm -r {STATE}" * state_lost)
     aws.reboot()
     fill_with_ciphertext(aws.disks[0])
     reboot_with_counts_cleared(aws)
-    link = f"/dev/disk/by-id/{aws.disks[1].links[0]}"
-    aws.configure("[disks]\nexpect = 2\nexpect_timeout = 0.1")
-    aws.shell(f"mv {link} /dev/late; ! nodeagent mount-ssds; mv /dev/late {link}")
+    run_while_late(aws, aws.disks[1])
     assert_only_the_first_is_refused(aws, "unsigned_data")
+
+
+def test_disks_that_are_late_in_turn_are_not_taken_for_a_restart(aws):
+    booted_before(aws)
+    for disk in aws.disks:
+        run_while_late(aws, disk)
+    assert outcomes(aws.json("mount-ssds", status=65)) == {0: "refused", 1: "refused"}
 
 
 def test_a_new_disk_that_had_to_wait_is_still_new_after_a_reboot(aws):

@@ -69,7 +69,7 @@ def _doubt_about_noise(disk: Findings, missed_boot: str | None) -> str | None:
     if record.seen == Seen.BLANK and contents.fingerprint == record.fingerprint:
         # A killed run's own writes are counted too.
         begun = contents.stamp and contents.stamp.uuid == record.format_intent
-        return None if begun else disk.doubt
+        return None if begun else disk.doubt or missed_boot
     if record.seen == Seen.BLANK:
         return "it has been written to since it was last blank"
     if record.seen:
