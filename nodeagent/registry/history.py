@@ -20,6 +20,7 @@ FLAP_SECONDS = 3600
 FLAP_REPEATS = 3
 STATE_KINDS = (Kind.JOINED, Kind.SPARE, Kind.DOWN, Kind.UP, Kind.REPLACED, Kind.EVICTED, Kind.LEFT)
 PLACE_KINDS = set(STATE_KINDS) - {Kind.DOWN, Kind.UP}
+DECISION_KINDS = (Kind.DRAINED, Kind.UNDRAINED, Kind.JOINED, Kind.EVICTED, Kind.LEFT, Kind.RESTORED)
 
 
 def event(node: str, kind: Kind, message: str, subject: str | None = None) -> Event:
@@ -74,12 +75,15 @@ def ends_with(events: Sequence[Event], kind: Kind) -> bool:
 
 
 def has_gone_back(seen: Sequence[Event], stored: Sequence[Event]) -> bool:
-    """Whether it lacks the last event that was seen, and has gained nothing but a takeover."""
-    if not recent(seen[-1:]) or seen[-1] in stored:
+    """Whether it lacks the last event that was seen, and nothing has been decided since."""
+    if not recent(seen[-1:]):
         return False
-    unseen = (it for it in stored if it not in seen and it.kind not in (Kind.DOWN, Kind.REPLACED))
-    # A backup may hold old events that have since been folded or dropped.
-    return all(it.time < seen[-1].time and it.kind != Kind.RESTORED for it in unseen)
+    last, key = seen[-1], _grouping_key(seen[-1])
+    if last in stored or any(_grouping_key(it) == key and it.count > last.count for it in stored):
+        return False
+    decisions = (it for it in stored if it.kind in DECISION_KINDS and it not in seen)
+    # A backup may hold old ones that have since been folded or dropped.
+    return all(it.time < last.time and it.kind != Kind.RESTORED for it in decisions)
 
 
 def was_spare(events: Iterable[Event]) -> bool:

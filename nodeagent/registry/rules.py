@@ -158,12 +158,12 @@ def plan_restore(node: StoredNode, last: LastBeat) -> Update:
     The beat that follows claims the task that it last had.
     """
     event, drained, held = history.restore_event(node.name), last.state.drained, last.record
-    member = node.found if isinstance(node.found, Member) else None
     stored = with_drain(node.stored, drained, event.time)
     update = Update(stored=stored, drained=drained, tombstone=last.tombstone, events=(event,))
-    if member and (member.since or 0) > last.wall_time:  # `up` has run since.
+    if isinstance(node.found, Member) and (node.found.since or 0) > last.wall_time:  # `up` has run.
         return replace(update, tombstone="")
-    outdated = member and not (held and (held.job, held.task) == (member.job, member.task))
+    old = node.record
+    outdated = old and not (held and (held.job, held.task) == (old.job, old.task))
     if outdated or isinstance(last.state, Removed):
         return replace(update, stored=None, frees=True)
     return update

@@ -1,13 +1,18 @@
 """A control plane that comes back from a backup, under running heartbeats."""
 
+import time
+
 import pytest
 
 from lab.kubernetes import Kubernetes
 from lab.members import CPU, Cluster
 from lab.namespace import GROUPS, Namespace
 from lab.network import eventually
+from nodeagent.errors import UnavailableError
+from nodeagent.model.event import Event
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.history import FLAP_REPEATS
+from nodeagent.registry.kubernetes.space import Space
 
 pytestmark = pytest.mark.kubernetes
 
@@ -111,6 +116,49 @@ def test_a_drain_is_put_back_when_the_backups_last_event_has_been_folded(cluster
     heartbeat.beat(CPU)
     backups.restore(snapshot)
     assert heartbeat.beat(CPU).drained == "new fan"
+
+
+def test_an_event_from_a_run_does_not_hide_the_restore(cluster, shared_namespace):
+    backups, heartbeat = ObjectCopies(shared_namespace), cluster.serve("a")
+    snapshot = backups.snapshot()
+    cluster.registry.drain("a", "new fan", "ops")
+    heartbeat.beat(CPU)
+    backups.restore(snapshot)
+    cluster.registry.add_event(Event(time.time(), "a", "run_incident", "crashed"))
+    assert heartbeat.beat(CPU).drained == "new fan"
+
+
+def test_drains_from_a_clock_that_is_behind_are_not_taken_for_a_backup(cluster, monkeypatch):
+    heartbeat, now = cluster.serve("a"), time.time
+    for reason in ["new fan", None] * FLAP_REPEATS:
+        cluster.registry.drain("a", reason, "ops")
+    heartbeat.beat(CPU)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() - 30)
+        for reason in "new fan", None, "new fan":
+            cluster.registry.drain("a", reason, "ops")
+    assert heartbeat.beat(CPU).drained == "new fan"
+
+
+def test_a_node_that_is_cut_off_while_it_gives_up_an_old_task_does_not_keep_it(
+    cluster, shared_namespace, monkeypatch
+):
+    def away(*_):
+        raise UnavailableError("away")
+
+    backups, alone = ObjectCopies(shared_namespace), SIZED | {"job_size": 1}
+    old, new = cluster.serve("old", ttl=2, **alone), cluster.serve("new", **alone)
+    snapshot = backups.snapshot()
+    cluster.wait_until_replaceable("old", **alone)
+    eventually(lambda: new.beat(CPU).task == 0)
+    beat(old, new)
+
+    backups.restore(snapshot)
+    with monkeypatch.context() as patch:
+        patch.setattr(Space, "save", away)
+        with pytest.raises(UnavailableError):
+            old.beat(CPU)
+    assert [type(state) for state in beat(old, new)] == [Spare, Member]
 
 
 def test_a_spare_takes_no_task_that_is_free_only_in_the_backup(cluster, shared_namespace):
