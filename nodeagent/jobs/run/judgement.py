@@ -33,6 +33,12 @@ class RankFault(NamedTuple):
     survivable: bool = False
 
 
+def firewalled_nodes(view: LeaderView, settings: Settings) -> set[str]:
+    """The nodes that were in the registry all the while that a peer found them silent."""
+    silent = (node for node, said in view.reach.items() if Reach.SILENT in said)
+    return {node for node in silent if view.present_for.get(node, 0) > settings.supervisor.silence}
+
+
 def lost_nodes(run: Run, view: LeaderView, settings: Settings) -> set[str]:
     """The nodes with a rank that are taken for lost."""
     silence, lapse = settings.supervisor.silence, settings.supervisor.ttl

@@ -11,6 +11,10 @@ FIREWALL = (
     "this node reaches none of its peers, so a lost node is noticed later, and by the registry "
     "alone. Open TCP port {port} and the 99 above it between the nodes"
 )
+SILENT_PEERS = (
+    "{nodes} can reach the registry, but some peers get no answer from there. If a firewall "
+    "is in the way, open TCP port {port} and the 99 above it"
+)
 
 
 def refusal(name: str, found: Run, given: Spec, nodes: Sequence[str]) -> UsageError:

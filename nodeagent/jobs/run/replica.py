@@ -9,7 +9,9 @@ from nodeagent.errors import UnavailableError
 from nodeagent.jobs.run import messages
 from nodeagent.jobs.run.decide import decide
 from nodeagent.jobs.run.effects import Effects, Proposal
+from nodeagent.jobs.run.judgement import firewalled_nodes
 from nodeagent.jobs.run.liveness import Liveness
+from nodeagent.jobs.task_view import listing
 from nodeagent.model.run import Ending, Participant, PastRun, Reach, Run, Spec
 from nodeagent.registry.runs import Stored
 from nodeagent.settings import Settings
@@ -41,6 +43,7 @@ class Replica:
         self._new_leader_at = -math.inf
         self._proposing = False
         self._awaited = ""
+        self._named_as_firewalled: set[str] = set()
         self._followed: tuple[str | None] | None = None
 
     @property
@@ -123,7 +126,13 @@ class Replica:
 
     def _lead(self, run: Run, now: float, time: float) -> None:
         view = self.liveness.leader_view(run, self._changed_at, self._entered_state_at, now, time)
-        if view and (decided := decide(run, view, self._settings)) != run:
+        if not view:
+            return
+        if unnamed := firewalled_nodes(view, self._settings) - self._named_as_firewalled:
+            self._named_as_firewalled |= unnamed
+            nodes, port = listing(sorted(unnamed)), self._settings.supervisor.peer_port
+            self._effects.say("warning", messages.SILENT_PEERS.format(nodes=nodes, port=port))
+        if (decided := decide(run, view, self._settings)) != run:
             decided = replace(decided, version=run.version + 1)
             self._propose(decided, run, frozenset(view.absent_for) - view.dead)
 

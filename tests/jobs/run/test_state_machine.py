@@ -621,6 +621,20 @@ def test_a_node_behind_a_firewall_of_its_own_may_pause_too():
     assert causes(world.wait(30)) == []
 
 
+def test_a_node_behind_a_firewall_of_its_own_is_named_and_a_lost_one_is_not():
+    def warnings():
+        said = (line for node in world.wait(30).nodes.values() for line in node.said)
+        return [line for line in said if "firewall" in line]
+
+    world = World(3).add(*"abc")
+    world.nodes["a"].unreachable = {"b"}
+    world.attempt(0)
+    (warning,) = warnings()
+    assert warning.startswith("b can reach the registry")
+    world.nodes["c"].cut = True
+    assert set(warnings()) == {warning}
+
+
 def test_a_rank_that_has_finished_is_no_witness_that_the_last_one_has_stopped():
     world = running(2, "abc")
     world.wait(5).nodes["b"].end(0)
