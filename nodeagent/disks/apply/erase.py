@@ -85,13 +85,15 @@ class Eraser:
         problem = ""
         for method, work in self._methods():
             self.progress(0)
-            writes.put(self.device, ((offset, marker) for offset, _ in places), self.locks)
+            # A method that the device refused has left the markers as they were.
+            if not problem or self._read(places) != {marker}:
+                writes.put(self.device, ((offset, marker) for offset, _ in places), self.locks)
             try:
                 work()
             except command.CommandError as error:
                 problem = str(error)
             else:
-                left = self.locks.attempt(lambda: set(read_samples(self.device.node, places)))
+                left = self._read(places)
                 zeroing = method in (Method.ZEROING_DISCARD, Method.ZERO_FILL)
                 if left == {bytes(BLOCK)} or not (zeroing or marker in left):
                     self.progress(self.device.size_bytes)
@@ -99,6 +101,9 @@ class Eraser:
                 problem = f"data was left after {method}"
             log.debug("an erase did not work", device=self.device.node, method=method, why=problem)
         raise RefusalError(Code.NOT_ERASED, f"it could not be erased: {problem}")
+
+    def _read(self, places: list[Sample]) -> set[bytes]:
+        return self.locks.attempt(lambda: set(read_samples(self.device.node, places)))
 
     def _places(self) -> list[Sample]:
         blocks = self.device.size_bytes // BLOCK
