@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from nodeagent.accelerators.bus import LOST, RESET
 from nodeagent.accelerators.checks.results import Lasting, Mark
-from nodeagent.accelerators.memory import Fault, Identity, Memory, NodeFault
+from nodeagent.accelerators.memory import AcceleratorFault, KnownAccelerator, Memory, NodeFault
 from nodeagent.accelerators.vendor import Found
 from nodeagent.model.accelerator import Accelerator
 from nodeagent.model.condition import Condition
@@ -46,7 +46,7 @@ def learn(memory: Memory, found: Sequence[Found], on_bus: Collection[str]) -> Me
         *(_fault(each, LOST, confirmed=True) for each in gone),
         *(fault for each in found for fault in _new_faults(each)),
         *(
-            _fault(Identity.of(owner), replace(fault.condition, subject=None), fault.check)
+            _fault(KnownAccelerator.of(owner), replace(fault.condition, subject=None), fault.check)
             for fault, owner in owned.items()
             if owner
         ),
@@ -62,7 +62,9 @@ def learn(memory: Memory, found: Sequence[Found], on_bus: Collection[str]) -> Me
         memory,
         faults=tuple(filter(None, holding)),
         node_faults=tuple(fault for fault, owner in owned.items() if not owner),
-        seen=tuple(Identity.of(each.accelerator) for each in found if each.accelerator.usable),
+        seen=tuple(
+            KnownAccelerator.of(each.accelerator) for each in found if each.accelerator.usable
+        ),
     )
     return reviewed.adding(new).marking(marks)
 
@@ -88,14 +90,14 @@ def node_conditions(memory: Memory, modes: HealthSettings) -> tuple[Condition, .
     return tuple(each for fault in memory.node_faults for each in _in_mode(fault, modes))
 
 
-def shown(fault: Fault | NodeFault) -> Condition:
+def shown(fault: AcceleratorFault | NodeFault) -> Condition:
     """A fault as a scan shows it, under a code that no scan finds by itself."""
     stored = fault.condition
     remedy = f"{stored.remedy or RESET} After a repair, `nodeagent clear-faults` clears it."
     return replace(stored, code=f"fault_{stored.code}", remedy=remedy)
 
 
-def _in_mode(fault: Fault | NodeFault, modes: HealthSettings) -> list[Condition]:
+def _in_mode(fault: AcceleratorFault | NodeFault, modes: HealthSettings) -> list[Condition]:
     # The first release stored no check, and Xids were its only one.
     check = fault.check or ("xid" if fault.condition.code.startswith("xid_") else None)
     return modes.apply(check, [shown(fault)]) if check else [shown(fault)]
@@ -106,8 +108,8 @@ def _checked(found: Found, modes: HealthSettings) -> Iterator[Condition]:
         yield from modes.apply(check, (each for each in results if isinstance(each, Condition)))
 
 
-def _new_faults(found: Found) -> Iterator[Fault]:
-    identity = Identity.of(found.accelerator)
+def _new_faults(found: Found) -> Iterator[AcceleratorFault]:
+    identity = KnownAccelerator.of(found.accelerator)
     if LOST in found.accelerator.reasons:
         yield _fault(identity, LOST, confirmed=True)
     for check, results in found.checks.items():
@@ -116,7 +118,7 @@ def _new_faults(found: Found) -> Iterator[Fault]:
                 yield _fault(identity, result.condition, check)
 
 
-def _reviewed(fault: Fault, found: Found | None) -> Fault | None:
+def _reviewed(fault: AcceleratorFault, found: Found | None) -> AcceleratorFault | None:
     if found is None:
         return replace(fault, confirmed=True, from_backlog=False)
     device = found.accelerator
@@ -133,9 +135,9 @@ def _reviewed(fault: Fault, found: Found | None) -> Fault | None:
 
 
 def _fault(
-    of: Identity, condition: Condition, check: str | None = None, *, confirmed: bool = False
-) -> Fault:
-    return Fault(**asdict(of), condition=condition, check=check, confirmed=confirmed)
+    of: KnownAccelerator, condition: Condition, check: str | None = None, *, confirmed: bool = False
+) -> AcceleratorFault:
+    return AcceleratorFault(**asdict(of), condition=condition, check=check, confirmed=confirmed)
 
 
 def _codes(conditions: Iterable[Condition]) -> set[str]:

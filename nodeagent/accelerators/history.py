@@ -24,7 +24,7 @@ SOMEONE_ELSES = ("driver_mismatch", "fabric_")
 REPLACE = "Have it inspected or replaced. `nodeagent clear-faults --history` starts the count anew."
 
 
-class Failure(Struct, frozen=True):
+class PastFault(Struct, frozen=True):
     uuid: str
     pci_address: str
     code: str
@@ -32,16 +32,16 @@ class Failure(Struct, frozen=True):
     boot: float
 
 
-class History(Struct, frozen=True):
+class FaultHistory(Struct, frozen=True):
     format_version: int
-    failures: tuple[Failure, ...]
+    failures: tuple[PastFault, ...]
 
 
 def file(settings: Settings, root: str = "") -> Path:
     return Path(f"{root}{settings.node.state_dir}", "accelerator-history.json")
 
 
-def recall(path: Path) -> tuple[Failure, ...]:
+def recall(path: Path) -> tuple[PastFault, ...]:
     """A history that cannot be read is no reason to stop advertising a node."""
     try:
         return _recent(path)
@@ -50,24 +50,24 @@ def recall(path: Path) -> tuple[Failure, ...]:
         return ()
 
 
-def update(path: Path, change: Callable[[tuple[Failure, ...]], tuple[Failure, ...]]) -> None:
+def update(path: Path, change: Callable[[tuple[PastFault, ...]], tuple[PastFault, ...]]) -> None:
     if (after := change(before := _recent(path))) != before:
-        state.save(path, History(FORMAT_VERSION, after))
+        state.save(path, FaultHistory(FORMAT_VERSION, after))
 
 
 def extended(
-    failures: Sequence[Failure], devices: Sequence[Accelerator], boot: float
-) -> tuple[Failure, ...]:
+    failures: Sequence[PastFault], devices: Sequence[Accelerator], boot: float
+) -> tuple[PastFault, ...]:
     counted = {each.uuid for each in failures if each.boot == boot}
     new = (
-        Failure(device.uuid, device.pci_address, code, time.time(), boot)
+        PastFault(device.uuid, device.pci_address, code, time.time(), boot)
         for device in devices
         if device.uuid and device.uuid not in counted and (code := _own_fault(device))
     )
     return (*failures, *new)
 
 
-def check(device: Accelerator, failures: Sequence[Failure]) -> Iterator[Condition]:
+def check(device: Accelerator, failures: Sequence[PastFault]) -> Iterator[Condition]:
     own = [each for each in failures if each.uuid == device.uuid]
     if len(own) >= BOOTS:
         codes = ", ".join(dict.fromkeys(each.code for each in own))
@@ -75,8 +75,8 @@ def check(device: Accelerator, failures: Sequence[Failure]) -> Iterator[Conditio
         yield Condition("recurring_fault", message, Health.DEGRADED, remedy=REPLACE)
 
 
-def _recent(path: Path) -> tuple[Failure, ...]:
-    stored = state.load(path, History, format_version=FORMAT_VERSION)
+def _recent(path: Path) -> tuple[PastFault, ...]:
+    stored = state.load(path, FaultHistory, format_version=FORMAT_VERSION)
     oldest = time.time() - DAYS * 24 * 3600
     return tuple(each for each in (stored.failures if stored else ()) if each.time > oldest)
 

@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 MOST_MILD_FAULTS = 48
 
 
-class Identity(Struct, frozen=True, kw_only=True):
+class KnownAccelerator(Struct, frozen=True, kw_only=True):
     """Enough of an accelerator to list it once it has left the bus."""
 
     pci_address: str
@@ -25,13 +25,13 @@ class Identity(Struct, frozen=True, kw_only=True):
     uuid: str | None = None
 
     @classmethod
-    def of(cls, it: Accelerator) -> "Identity":
+    def of(cls, it: Accelerator) -> "KnownAccelerator":
         return cls(
             pci_address=it.pci_address, type=it.type, vendor=it.vendor, model=it.model, uuid=it.uuid
         )
 
 
-class Fault(Identity, frozen=True, kw_only=True):
+class AcceleratorFault(KnownAccelerator, frozen=True, kw_only=True):
     """An accelerator's condition that outlasts its evidence."""
 
     condition: Condition = field(name="finding")
@@ -59,18 +59,18 @@ class NodeFault(Struct, frozen=True):
 
 class Memory(Struct, frozen=True):
     format_version: int = FORMAT_VERSION
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[AcceleratorFault, ...] = ()
     kernel_sequence: int = -1
     """The last kernel message that gave a fault. Reading it again must not revive that fault."""
     node_faults: tuple[NodeFault, ...] = ()
-    seen: tuple[Identity, ...] = ()
+    seen: tuple[KnownAccelerator, ...] = ()
     """What the last scan found usable."""
     marks: dict[str, dict[str, int]] = {}
     """By PCI address, and then by name."""
     started: float | None = None
     """When this boot's first scan was remembered, which tells it from other boots."""
 
-    def adding(self, new: Iterable[Fault | NodeFault]) -> "Memory":
+    def adding(self, new: Iterable[AcceleratorFault | NodeFault]) -> "Memory":
         faults = {each.key: each for each in self.faults}
         node_faults = {each.key: each for each in self.node_faults}
         for each in new:
@@ -107,7 +107,7 @@ class Memory(Struct, frozen=True):
         )
 
 
-def _repeated(old: Fault, new: Fault) -> Fault:
+def _repeated(old: AcceleratorFault, new: AcceleratorFault) -> AcceleratorFault:
     """A fault that comes again keeps its start, and gets no milder."""
     milder = old.condition.health == Health.UNHEALTHY != new.condition.health
     if milder or new.from_backlog:
@@ -121,5 +121,5 @@ class MemoryFile(state.SharedFile[Memory]):
 
     def merged(self, base: Memory, ours: Memory, theirs: Memory) -> Memory:
         known = {*base.faults, *base.node_faults}
-        held: tuple[Fault | NodeFault, ...] = (*ours.faults, *ours.node_faults)
+        held: tuple[AcceleratorFault | NodeFault, ...] = (*ours.faults, *ours.node_faults)
         return theirs.adding(each for each in held if each not in known)

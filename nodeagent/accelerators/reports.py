@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from nodeagent.accelerators.checks import pcie_errors
-from nodeagent.accelerators.memory import Fault, NodeFault
-from nodeagent.accelerators.vendor import Report, Rescan
+from nodeagent.accelerators.memory import AcceleratorFault, NodeFault
+from nodeagent.accelerators.vendor import Rescan, VendorReport
 from nodeagent.accelerators.vendors import VENDORS
 from nodeagent.hardware.kernel_log import KernelMessage
 from nodeagent.settings.accelerators import AcceleratorSettings
@@ -23,13 +23,13 @@ class Reader:
         self._settings = settings
         self._recent = defaultdict[str, deque[str]](lambda: deque(maxlen=LINES_OF_ONE_REPORT))
 
-    def read(self, records: Iterable[KernelMessage]) -> Iterator[tuple[int, Report]]:
+    def read(self, records: Iterable[KernelMessage]) -> Iterator[tuple[int, VendorReport]]:
         """What the records that hold `KERNEL_MESSAGES` report, each with its sequence number."""
         for sequence, time, message in records:
             if report := self._report(message):
                 yield sequence, dated(report, time)
 
-    def _report(self, message: str) -> Report | None:
+    def _report(self, message: str) -> VendorReport | None:
         for vendor, pattern in PATTERNS.items():
             if re.search(pattern, message):
                 self._recent[vendor.name].append(message)
@@ -37,7 +37,7 @@ class Reader:
         return Rescan("PCIe")
 
 
-def dated(report: Report, time: float) -> Report:
-    if isinstance(report, Fault | NodeFault):
+def dated(report: VendorReport, time: float) -> VendorReport:
+    if isinstance(report, AcceleratorFault | NodeFault):
         return replace(report, condition=replace(report.condition, since=time))
     return report

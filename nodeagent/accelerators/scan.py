@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from nodeagent.accelerators import faults, history
 from nodeagent.accelerators.checks import pcie_errors, pcie_width
-from nodeagent.accelerators.history import Failure
-from nodeagent.accelerators.memory import Fault, Memory, MemoryFile
+from nodeagent.accelerators.history import PastFault
+from nodeagent.accelerators.memory import AcceleratorFault, Memory, MemoryFile
 from nodeagent.accelerators.vendor import Context, Found, Vendor
 from nodeagent.accelerators.vendors import VENDORS, by_id, wsl
 from nodeagent.hardware import pci, pcie
 from nodeagent.hardware.snapshot import Snapshot
 from nodeagent.hardware.source import LiveSource, Source
-from nodeagent.hardware.topology import Ssd, survey
+from nodeagent.hardware.topology import AttachedSsd, survey
 from nodeagent.model.accelerator import Accelerator, Inventory
 from nodeagent.settings import Settings
 
@@ -24,7 +24,9 @@ def scan_accelerators(settings: Settings, source: Source | None = None) -> Inven
     source = source or LiveSource()
     memory = source.answer("memory", Memory, lambda root: MemoryFile(root).recall())
     # A snapshot of the first release has only the faults.
-    memory = memory or Memory(faults=source.answer("faults", tuple[Fault, ...], _nothing) or ())
+    memory = memory or Memory(
+        faults=source.answer("faults", tuple[AcceleratorFault, ...], _nothing) or ()
+    )
     context = Context(source, pci.census(source), settings.accelerators, memory)
     found = examine(context, settings)
     learnt = faults.learn(memory, found, {each.address for each in context.functions})
@@ -58,7 +60,7 @@ def inventory(
 ) -> Inventory:
     devices = faults.judge(found, memory, settings.health)
     earlier = source.answer(
-        "history", tuple[Failure, ...], lambda root: history.recall(history.file(settings, root))
+        "history", tuple[PastFault, ...], lambda root: history.recall(history.file(settings, root))
     )
     failures = history.extended(earlier or (), devices, memory.started or 0)
     judged = (
@@ -70,7 +72,7 @@ def inventory(
     return Inventory(tuple(judged), faults.node_conditions(memory, settings.health))
 
 
-def record(source: Source, ssds: tuple[Ssd, ...], settings: Settings) -> Snapshot:
+def record(source: Source, ssds: tuple[AttachedSsd, ...], settings: Settings) -> Snapshot:
     """Read all that `scan` and `topology` need."""
     survey(source, scan_accelerators(settings, source), ssds)
     return Snapshot(source, ssds, settings.accelerators.types)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from nodeagent.accelerators.checks.results import Mark, Marks, Result
-from nodeagent.accelerators.memory import Fault, Memory, NodeFault
+from nodeagent.accelerators.checks.results import Finding, Mark, Marks
+from nodeagent.accelerators.memory import AcceleratorFault, Memory, NodeFault
 from nodeagent.accelerators.units import Unit
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
@@ -27,13 +27,13 @@ class Context(NamedTuple):
 class Found(NamedTuple):
     accelerator: Accelerator
     """Its reasons are those that no setting waives: it is lost, say, or has no driver."""
-    checks: Mapping[CheckName, Iterable[Result]] = {}
+    checks: Mapping[CheckName, Iterable[Finding]] = {}
     """Generators, so that a check which is turned off reads nothing."""
     revise: Callable[[Condition], Condition | None] | None = None
     """What is left of a fault from the log's backlog. None while the driver gives no answers."""
 
 
-class Marked(NamedTuple):
+class DeviceMark(NamedTuple):
     pci_address: str
     mark: Mark
 
@@ -45,8 +45,8 @@ class Rescan(NamedTuple):
     """Repeats of one cause bring no flood of scans."""
 
 
-Report = Fault | NodeFault | Marked | Rescan
-Variables = dict[str, str]
+VendorReport = AcceleratorFault | NodeFault | DeviceMark | Rescan
+DeviceVariables = dict[str, str]
 
 
 class Vendor(NamedTuple):
@@ -54,7 +54,7 @@ class Vendor(NamedTuple):
 
     name: str
     find: Callable[[Context], list[Found]]
-    mask: Callable[[Sequence[Unit], Sequence[Unit]], Variables]
+    mask: Callable[[Sequence[Unit], Sequence[Unit]], DeviceVariables]
     """From `chosen` and `present`, the variables that leave exactly the former visible."""
     filters: Callable[[Sequence[Unit], Mapping[str, str]], Iterable[tuple[str, list[Unit]]]] = (
         lambda present, environ: ()
@@ -68,7 +68,7 @@ class Vendor(NamedTuple):
     """Why no mask can give a job `chosen` out of `present`."""
     kernel_messages: str | None = None
     """A pattern that is found in each message of its driver that matters."""
-    read_message: Callable[[Sequence[str], AcceleratorSettings], Report | None] = (
+    read_message: Callable[[Sequence[str], AcceleratorSettings], VendorReport | None] = (
         lambda recent, settings: Rescan("driver")
     )
     """What the last of its recent messages reports."""

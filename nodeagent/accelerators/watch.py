@@ -12,9 +12,9 @@ import structlog
 from msgspec.structs import replace
 
 from nodeagent.accelerators import faults, history, scan
-from nodeagent.accelerators.memory import Fault, Memory, MemoryFile, NodeFault
+from nodeagent.accelerators.memory import AcceleratorFault, Memory, MemoryFile, NodeFault
 from nodeagent.accelerators.reports import KERNEL_MESSAGES, Reader, dated
-from nodeagent.accelerators.vendor import Context, Marked, Report, Rescan
+from nodeagent.accelerators.vendor import Context, DeviceMark, Rescan, VendorReport
 from nodeagent.accelerators.vendors import VENDORS, nvidia
 from nodeagent.accelerators.vendors.nvidia.nvml.background import BackgroundProbe
 from nodeagent.accelerators.vendors.nvidia.nvml.events import EventListener
@@ -71,9 +71,12 @@ class FaultWatch:
         self._kernel = kernel
         self._take(
             [
-                (sequence, replace(it, from_backlog=True) if isinstance(it, Fault) else it)
+                (
+                    sequence,
+                    replace(it, from_backlog=True) if isinstance(it, AcceleratorFault) else it,
+                )
                 for sequence, it in self._reader.read(backlog)
-                if sequence > after or isinstance(it, Marked)
+                if sequence > after or isinstance(it, DeviceMark)
             ]
         )
         self._last_rescan.clear()
@@ -136,11 +139,13 @@ class FaultWatch:
             [gpu for gpu in gpus if gpu.health in (Health.HEALTHY, Health.DEGRADED)]
         )
 
-    def _take(self, reports: Sequence[tuple[int, Report]]) -> bool:
+    def _take(self, reports: Sequence[tuple[int, VendorReport]]) -> bool:
         # Not `any`, which would leave the later causes unrecorded.
         due = sum(self._is_due(it) for _, it in reports if isinstance(it, Rescan)) > 0
-        new = [(number, it) for number, it in reports if isinstance(it, Fault | NodeFault)]
-        marks = [it for _, it in reports if isinstance(it, Marked)]
+        new = [
+            (number, it) for number, it in reports if isinstance(it, AcceleratorFault | NodeFault)
+        ]
+        marks = [it for _, it in reports if isinstance(it, DeviceMark)]
         if not new and not marks:
             return due
 
@@ -196,12 +201,12 @@ def forget(
     with_history: bool = False,
     root: str = "",
     also: Subscriber | None = None,
-) -> list[Fault | NodeFault]:
+) -> list[AcceleratorFault | NodeFault]:
     """Drop the faults of these parts, or of all if none is named, and return them."""
     # What nobody has noticed yet would come back as a new fault.
     scan_and_remember(settings, root, also)
     before, after = (file := MemoryFile(root)).update(lambda memory: memory.forgetting(addresses))
-    had: list[Fault | NodeFault] = [*before.faults, *before.node_faults]
+    had: list[AcceleratorFault | NodeFault] = [*before.faults, *before.node_faults]
     if file.problem and (had or os.geteuid() == 0):
         raise file.problem
     if with_history:

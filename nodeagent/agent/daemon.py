@@ -16,7 +16,7 @@ from nodeagent.agent.event_loop import EventLoop
 from nodeagent.agent.node_state import NodeState
 from nodeagent.agent.notify import Notifier
 from nodeagent.agent.observe import first_look
-from nodeagent.agent.observers import Observer, Update
+from nodeagent.agent.observers import ObservationUpdate, Observer
 from nodeagent.agent.publishers import Publishers
 from nodeagent.agent.time_to_ready import seconds_to_ready
 from nodeagent.agent.worker import Worker
@@ -153,7 +153,7 @@ class Daemon:
 
     # On the loop's thread.
 
-    def _on_look(self, part: str, update: Update) -> None:
+    def _on_look(self, part: str, update: ObservationUpdate) -> None:
         observed = update(self.state.description.observed)
         failures = {name: why for name, why in observed.failures.items() if name != part}
         self._observe(replace(observed, failures=failures))

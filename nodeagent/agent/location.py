@@ -4,7 +4,7 @@ import structlog
 from msgspec.structs import replace
 
 from nodeagent.agent.event_loop import Callback, EventLoop
-from nodeagent.agent.observers import Update
+from nodeagent.agent.observers import ObservationUpdate
 from nodeagent.errors import NodeAgentError
 from nodeagent.health.evaluate import Observations
 from nodeagent.registry.connect import registry_url
@@ -44,7 +44,7 @@ class LocationObserver:
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         """Labels come in a Node's first minutes, so looks that grow rarer are enough."""
 
-    def look(self, known: Observations) -> Update:
+    def look(self, known: Observations) -> ObservationUpdate:
         self.period = min(2 * self.period, self._settings.service.rescan_interval)
         location = self.find() or known.location
         return lambda observed: replace(observed, location=location)

@@ -21,7 +21,7 @@ from nodeagent.registry.base import Census, Registry
 from nodeagent.registry.checkpoints import list_catalogs
 from nodeagent.registry.identity import node_name
 
-Sample = tuple[*tuple[object, ...], float]
+MetricSample = tuple[*tuple[object, ...], float]
 """The value of each label, and then the metric's."""
 
 
@@ -59,7 +59,7 @@ class NodeCollector(Collector):
             return None
 
 
-def _gauge(name: str, about: str, labels: Sequence[str], samples: Iterable[Sample]) -> Metric:
+def _gauge(name: str, about: str, labels: Sequence[str], samples: Iterable[MetricSample]) -> Metric:
     family = GaugeMetricFamily(f"nodeagent_{name}", about, labels=labels)
     for *values, number in samples:
         family.add_metric(["" if value is None else str(value) for value in values], number)

@@ -31,7 +31,7 @@ SLACK_SECONDS = 5
 FIRST_RECHECK_SECONDS = 3
 RECHECK_GROWTH = 1.5
 
-Update = Callable[[Observations], Observations]
+ObservationUpdate = Callable[[Observations], Observations]
 
 
 class Observer(Protocol):
@@ -47,7 +47,7 @@ class Observer(Protocol):
     def configure(self, settings: Settings) -> None:
         """Go by these settings from the next look on."""
 
-    def look(self, known: Observations) -> Update:
+    def look(self, known: Observations) -> ObservationUpdate:
         """Runs on the observer's own thread. What it returns runs on the loop's."""
 
 
@@ -69,7 +69,7 @@ class AcceleratorObserver:
         loop.on_devices(ACCELERATOR_SUBSYSTEMS, trigger)
         loop.on_readable(self._faults.fileno(), lambda: self._faults.read() and trigger())
 
-    def look(self, known: Observations) -> Update:
+    def look(self, known: Observations) -> ObservationUpdate:
         inventory = self._faults.scan()
         period = self._settings.service.rescan_interval
         # No event says that a device has recovered, as when its NVLink fabric comes up.
@@ -105,7 +105,7 @@ class StorageObserver:
             make_folder(PLACEMENTS_FILE.parent)
         loop.on_file_replaced(PLACEMENTS_FILE.parent, trigger)
 
-    def look(self, known: Observations) -> Update:
+    def look(self, known: Observations) -> ObservationUpdate:
         storage = storage_status(self._settings)
         return lambda observed: replace(observed, storage=storage)
 
@@ -125,7 +125,7 @@ class ChecksObserver:
     def listen(self, loop: EventLoop, trigger: Callback) -> None:
         """The regular look is frequent enough, and a flood of messages cannot make it more so."""
 
-    def look(self, known: Observations) -> Update:
+    def look(self, known: Observations) -> ObservationUpdate:
         checked = self._checks.look(known.storage, known.inventory)
         noticed = notices.recall()
         return lambda observed: replace(observed, checked=checked, notices=noticed)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent import config
 from nodeagent.agent.describe import Description
 from nodeagent.agent.observe import observe
-from nodeagent.agent.space import Space, measure_space
+from nodeagent.agent.space import DiskSpace, measure_space
 from nodeagent.errors import NodeAgentError
 from nodeagent.health import history
 from nodeagent.model.node import Advertisement, Member, Spare
@@ -22,7 +22,7 @@ SEE_NODES = "`nodeagent nodes` lists the members and spares."
 class Status(NamedTuple):
     description: Description | None = None
     """None for another machine's node."""
-    spaces: tuple[Space, ...] = ()
+    spaces: tuple[DiskSpace, ...] = ()
     record: Member | Spare | None = None
     absence: NotMemberError | None = None
     """Why the registry has no such node."""

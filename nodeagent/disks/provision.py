@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nodeagent.disks import layout, placements, preflight
 from nodeagent.disks.apply import mount_points
-from nodeagent.disks.apply.run import Progress, Run
+from nodeagent.disks.apply.run import DiskRun, OnStep
 from nodeagent.disks.binds.bind import Binder
 from nodeagent.disks.binds.plan import NO_STORAGE, Directory, Keep, out_of_reach
 from nodeagent.disks.compat.script_map import script_uuids
@@ -50,7 +50,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 def mount_ssds(
-    settings: Settings, request: Request | None = None, progress: Progress = lambda *_: None
+    settings: Settings, request: Request | None = None, progress: OnStep = lambda *_: None
 ) -> Report:
     """Set the local SSDs up. What goes wrong with one disk or directory is in the report."""
     request = request or Request()
@@ -70,7 +70,7 @@ def mount_ssds(
         with _ledger(settings, durable=not dry_run) as ledger:
             if indices_in(ledger.records) != scan.remembered:  # Another run got here first.
                 scan = scan_disks(settings)
-            return _set_up_all(scan, request, Run(settings.disks, ledger, dry_run, progress))
+            return _set_up_all(scan, request, DiskRun(settings.disks, ledger, dry_run, progress))
 
 
 def _is_newcomer(kernel_name: str, settings: Settings) -> bool:
@@ -129,7 +129,7 @@ def _note_noise(scan: DiskScan, settings: Settings) -> None:
     with _ledger(settings, durable=True) as ledger:
         if _missed_boot(ledger):
             return  # All noise is in doubt already, until a run that sees every disk.
-        run = Run(settings.disks, ledger, False, lambda *_: None)
+        run = DiskRun(settings.disks, ledger, False, lambda *_: None)
         _begin({}, run)  # A late disk may still take its place in the order.
         volumes = layout.lay_out(scan.ssds, settings.disks)
         look_at(volumes, _absent(scan, ledger), _surveyor(scan, run), run)
@@ -140,20 +140,20 @@ def _missed_boot(ledger: Ledger) -> str | None:
     return sign_of_earlier_boot() if unrecorded else ledger.missed_boot
 
 
-def _begin(indices: Mapping[str, int], run: Run) -> None:
+def _begin(indices: Mapping[str, int], run: DiskRun) -> None:
     ledger = run.ledger
     ledger.missed_boot = _missed_boot(ledger)
     ledger.begin_run(indices, layout.mount_root(run.settings))
     ledger.save()
 
 
-def _surveyor(scan: DiskScan, run: Run) -> Surveyor:
+def _surveyor(scan: DiskScan, run: DiskRun) -> Surveyor:
     places = layout.places(run.settings, [layout.mount_root(run.settings)])
     raw = _raw_by_evidence(scan.ssds, run.ledger, places, script_uuids(scan.ssds))
     return Surveyor(run.ledger.records | raw, places, read_mounts())
 
 
-def _set_up_all(scan: DiskScan, request: Request, run: Run) -> Report:
+def _set_up_all(scan: DiskScan, request: Request, run: DiskRun) -> Report:
     settings, ledger = run.settings, run.ledger
     _begin({ssd.identity: ssd.index for ssd in scan.ssds}, run)
     released = {*placements.load_or_empty().released} if request.late else set()

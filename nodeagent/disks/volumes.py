@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from nodeagent.disks import layout
 from nodeagent.disks.apply.raw import remember_raw
-from nodeagent.disks.apply.run import Run
-from nodeagent.disks.apply.volume import Applied, Stack
+from nodeagent.disks.apply.run import DiskRun
+from nodeagent.disks.apply.volume import Applied, VolumeBuilder
 from nodeagent.disks.codes import Code
 from nodeagent.disks.compat.by_uuid import bind_by_uuid
 from nodeagent.disks.discover.devices import numbers_above
@@ -28,7 +28,7 @@ def set_up_volumes(
     volumes: Sequence[Volume],
     absent: Mapping[str, DiskRecord],
     surveyor: Surveyor,
-    run: Run,
+    run: DiskRun,
     *,
     partial: bool,
 ) -> tuple[DiskResult, ...]:
@@ -36,7 +36,7 @@ def set_up_volumes(
 
     def carry_out(survey: Survey, plan: Plan, held: DeviceLocks) -> list[DiskResult]:
         with held:
-            applied = Stack(survey, surveyor, held, run, bind_by_uuid).apply(plan)
+            applied = VolumeBuilder(survey, surveyor, held, run, bind_by_uuid).apply(plan)
             applied = _relink_reserved(survey, applied, surveyor, held, run)
         run.progress(survey.volume.target, None)
         return [_disk_result(ssd, survey.volume, applied) for ssd in survey.volume.ssds]
@@ -53,7 +53,7 @@ def set_up_volumes(
 
 
 def look_at(
-    volumes: Sequence[Volume], absent: Mapping[str, DiskRecord], surveyor: Surveyor, run: Run
+    volumes: Sequence[Volume], absent: Mapping[str, DiskRecord], surveyor: Surveyor, run: DiskRun
 ) -> None:
     """Add to the histories of disks that must wait for others, and set none up."""
     ledger = run.ledger
@@ -66,7 +66,7 @@ def look_at(
 
 
 def accept_names(
-    volumes: Sequence[Volume], absent: Mapping[str, DiskRecord], surveyor: Surveyor, run: Run
+    volumes: Sequence[Volume], absent: Mapping[str, DiskRecord], surveyor: Surveyor, run: DiskRun
 ) -> None:
     """Give each misplaced disk the record that fits what it holds."""
     with _surveyed(volumes, surveyor, run) as (surveys, _, _):
@@ -75,7 +75,7 @@ def accept_names(
 
 @contextlib.contextmanager
 def _surveyed(
-    volumes: Sequence[Volume], surveyor: Surveyor, run: Run
+    volumes: Sequence[Volume], surveyor: Surveyor, run: DiskRun
 ) -> Iterator[tuple[list[Survey], list[DeviceLocks], ThreadPoolExecutor]]:
     # Names can be mixed up only where something is left to do.
     thorough = not all(_seems_mounted(it, surveyor) for it in volumes if it.use == "filesystem")
@@ -87,7 +87,7 @@ def _surveyed(
         yield list(probed), locks, pool
 
 
-def _remember(judged: Reconciled, absent: Mapping[str, DiskRecord], run: Run) -> None:
+def _remember(judged: Reconciled, absent: Mapping[str, DiskRecord], run: DiskRun) -> None:
     """Save what the disks showed, before a format takes that evidence away."""
     ledger = run.ledger
     disks = {ssd: it for s in judged.surveys for ssd, it in s.disks.items() if not it.conflict}
@@ -115,7 +115,7 @@ def _seems_mounted(volume: Volume, surveyor: Surveyor) -> bool:
 
 
 def _relink_reserved(
-    survey: Survey, applied: Applied, surveyor: Surveyor, locks: DeviceLocks, run: Run
+    survey: Survey, applied: Applied, surveyor: Surveyor, locks: DeviceLocks, run: DiskRun
 ) -> Applied:
     """A raw disk stays within its user's reach, even when the settings now want it otherwise."""
     steps = applied.done.steps
@@ -123,7 +123,7 @@ def _relink_reserved(
         codes = {reason.code for reason in applied.done.reasons(ssd)}
         if Code.RESERVED_RAW in codes and Code.MISPLACED not in codes:
             raw = surveyor.survey(layout.raw_volume(ssd, survey.volume), locks, thorough=False)
-            linked = Stack(raw, surveyor, locks, run, bind_by_uuid).apply(plan_volume(raw))
+            linked = VolumeBuilder(raw, surveyor, locks, run, bind_by_uuid).apply(plan_volume(raw))
             steps += linked.done.steps
     return replace(applied, done=replace(applied.done, steps=steps))
 

@@ -29,7 +29,7 @@ from nodeagent.disks.teardown import our_arrays, places_ever_used, take_down, wh
 from nodeagent.errors import RefusedError, UsageError
 from nodeagent.settings import Settings
 
-Progress = Callable[[Ssd, int], None]
+OnErased = Callable[[Ssd, int], None]
 """Told how many bytes of a disk are done."""
 
 
@@ -67,7 +67,7 @@ def choose_ssds(settings: Settings, indices: Collection[int] | None) -> list[Ssd
 
 
 def wipe_ssds(
-    settings: Settings, named: Sequence[Ssd], *, quick: bool, progress: Progress
+    settings: Settings, named: Sequence[Ssd], *, quick: bool, progress: OnErased
 ) -> Wiped:
     """Wipe these disks side by side, or none if any is in use."""
     erasers = ["blkdiscard", "fallocate", *("nvme" for ssd in named if is_nvme(ssd.block))]
@@ -100,7 +100,7 @@ def wipe_ssds(
 
 
 def _wipe_all(
-    held: dict[Ssd, DeviceLocks], ledger: Ledger, quick: bool, progress: Progress
+    held: dict[Ssd, DeviceLocks], ledger: Ledger, quick: bool, progress: OnErased
 ) -> Wiped:
     called_off = threading.Event()
 

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.hardware.source import Readings, Source
-from nodeagent.hardware.topology import Ssd
+from nodeagent.hardware.topology import AttachedSsd
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 2**20
@@ -26,7 +26,7 @@ class Header(Struct, frozen=True):
 class _Stored(Header, frozen=True):
     readings: dict[str, Raw]
     """The fields of `Readings`, and beside them each of the source's answers."""
-    ssds: tuple[Ssd, ...] = ()
+    ssds: tuple[AttachedSsd, ...] = ()
     types: dict[str, str] = {}
 
 
@@ -36,7 +36,7 @@ class _Files(Struct):
 
 class Snapshot(NamedTuple):
     source: Source
-    ssds: tuple[Ssd, ...]
+    ssds: tuple[AttachedSsd, ...]
     types: dict[str, str]
     """That machine's `accelerators.types`, without which its own devices would not be found."""
 

@@ -15,7 +15,7 @@ from nodeagent.model.accelerator import Accelerator, Inventory
 Via = Literal["PCI switch", "host bridge", "NUMA node", "machine"]
 
 
-class Ssd(Struct, frozen=True):
+class AttachedSsd(Struct, frozen=True):
     index: int
     device: str
     size_bytes: int | None
@@ -35,7 +35,7 @@ class PlacedSsd(Struct, frozen=True):
         return f"ssd{self.index}"
 
 
-class Port(Struct, frozen=True):
+class NetworkPort(Struct, frozen=True):
     name: str
     """Device and port, as NCCL_IB_HCA takes them: mlx5_0:1."""
     type: str | None
@@ -60,12 +60,12 @@ class Neighbours(Struct, frozen=True):
 class Topology(Struct, frozen=True):
     accelerators: tuple[Accelerator, ...]
     ssds: tuple[PlacedSsd, ...]
-    rdma_ports: tuple[Port, ...]
+    rdma_ports: tuple[NetworkPort, ...]
     nearest: dict[str, Neighbours]
     """By the PCI address of each accelerator."""
 
 
-def survey(source: Source, inventory: Inventory, ssds: Sequence[Ssd]) -> Topology:
+def survey(source: Source, inventory: Inventory, ssds: Sequence[AttachedSsd]) -> Topology:
     ssd_places = {}
     for ssd in ssds:
         at = locality(ssd.sys_path, source)
@@ -84,11 +84,11 @@ def survey(source: Source, inventory: Inventory, ssds: Sequence[Ssd]) -> Topolog
     return Topology(inventory.accelerators, tuple(ssd_places), tuple(port_places), nearest)
 
 
-def _ports(source: Source) -> Iterator[tuple[Port, Locality]]:
+def _ports(source: Source) -> Iterator[tuple[NetworkPort, Locality]]:
     for port in rdma.ports(source):
         at = locality(port.adapter, source)
         gbps = port.gbps(source)
-        placed = Port(
+        placed = NetworkPort(
             name=port.name,
             type=port.type,
             state=port.state(source),

@@ -17,7 +17,7 @@ from urllib3 import BaseHTTPResponse
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.kubernetes import errors
-from nodeagent.kubernetes.credentials import Credentials, Session
+from nodeagent.kubernetes.credentials import Credentials, Login
 from nodeagent.kubernetes.transport import chunks
 from nodeagent.settings.publish import PublishSettings
 
@@ -41,12 +41,12 @@ class ListMetadata(msgspec.Struct, rename="camel"):
     resource_version: str = ""
 
 
-class Listing(NamedTuple, Generic[T]):
+class ObjectList(NamedTuple, Generic[T]):
     metadata: ListMetadata
     items: list[T]
 
 
-class Change(NamedTuple, Generic[T]):
+class WatchEvent(NamedTuple, Generic[T]):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
     object: T | None
     """None in a bookmark, which only moves the version on."""
@@ -108,10 +108,12 @@ class Client:
     def get(self, path: str, kind: type[T], **query: str | int) -> T:
         return self.request("GET", path, kind, query=query)
 
-    def list(self, path: str, kind: type[T], accept: str = JSON, **query: str | int) -> Listing[T]:
+    def list(
+        self, path: str, kind: type[T], accept: str = JSON, **query: str | int
+    ) -> ObjectList[T]:
         shape = _Page[kind]  # type: ignore[valid-type]
         page = self.request("GET", path, shape, query=query, accept=accept)
-        return Listing(page.metadata, page.items or [])
+        return ObjectList(page.metadata, page.items or [])
 
     def create(self, path: str, body: object, kind: type[T]) -> T:
         return self.request("POST", path, kind, body)
@@ -146,7 +148,7 @@ class Client:
 
     def watch(
         self, path: str, kind: type[T], version: str, until: float, **query: str | int
-    ) -> Generator[Change[T]]:
+    ) -> Generator[WatchEvent[T]]:
         """Changes after `version`, or with "0" after an ADDED for each object that there is.
 
         It ends at `until` on the monotonic clock, or sooner if the connection does. Call it again
@@ -165,13 +167,13 @@ class Client:
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield from (self._change(line, kind) for line in lines)
 
-    def _change(self, line: bytes, kind: type[T]) -> Change[T]:
+    def _change(self, line: bytes, kind: type[T]) -> WatchEvent[T]:
         event = self._decode(line, _WatchEvent)
         if event.type == "ERROR":
             raise self._refusal(self._decode(event.object, _Status))
         version = self._decode(event.object, _Versioned).metadata.resource_version
         found = None if event.type == "BOOKMARK" else self._decode(event.object, kind)
-        return Change(event.type, found, version)
+        return WatchEvent(event.type, found, version)
 
     @contextlib.contextmanager
     def _open(
@@ -254,7 +256,7 @@ def _status(reply: BaseHTTPResponse, body: bytearray) -> _Status:
         return _Status(f"HTTP {reply.status} {reply.reason}", reply.status)
 
 
-def _unreachable(session: Session, error: Exception, timeout: float) -> errors.UnreachableError:
+def _unreachable(session: Login, error: Exception, timeout: float) -> errors.UnreachableError:
     cause: BaseException = error
     while inner := cause.__cause__ or next(
         (a for a in cause.args if isinstance(a, Exception)), None

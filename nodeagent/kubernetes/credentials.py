@@ -18,7 +18,7 @@ REREAD_SECONDS = 60
 EXPIRY_MARGIN_SECONDS = 10
 
 
-class Session(NamedTuple):
+class Login(NamedTuple):
     source: str
     transport: Transport
     headers: dict[str, str]
@@ -35,9 +35,9 @@ class Credentials:
     def __init__(self, path: str | None, plugin_timeout: float) -> None:
         self._path, self._plugin_timeout = path, plugin_timeout
         self._lock = threading.Lock()
-        self._session: Session | None = None
+        self._session: Login | None = None
 
-    def session(self, refused: Session | None = None) -> Session:
+    def session(self, refused: Login | None = None) -> Login:
         """A session that the server has `refused` is renewed, once for all threads."""
         with self._lock:
             known = self._session
@@ -50,7 +50,7 @@ class Credentials:
             self._session.transport.close()
         self._session = None
 
-    def _renewed(self, old: Session | None) -> Session:
+    def _renewed(self, old: Login | None) -> Login:
         context = kubeconfig.find_context(self._path)
         try:
             cluster = _with_authority(context.cluster)
@@ -62,7 +62,7 @@ class Credentials:
         except ValueError as error:
             raise context.unusable(error) from error
         headers = {"Authorization": proof.authorization} if proof.authorization else {}
-        return Session(context.source, transport, headers, time.monotonic() + proof.seconds_valid)
+        return Login(context.source, transport, headers, time.monotonic() + proof.seconds_valid)
 
     def _prove(self, user: User, cluster: Cluster) -> _ClientAuth:
         certificate = None

@@ -76,7 +76,7 @@ class User(msgspec.Struct, frozen=True, rename="kebab"):
         )
 
 
-class Context(NamedTuple):
+class KubeContext(NamedTuple):
     source: str
     """Where it was found, for messages."""
     cluster: Cluster
@@ -103,10 +103,10 @@ class _File(msgspec.Struct, rename="kebab"):
     users: list[dict[str, Any]] | None = None
 
 
-Entry = TypeVar("Entry", _Choice, Cluster, User)
+Named = TypeVar("Named", _Choice, Cluster, User)
 
 
-def find_context(kubeconfig: str | None) -> Context:
+def find_context(kubeconfig: str | None) -> KubeContext:
     """From that file, else a pod's service account, else $KUBECONFIG, else ~/.kube/config."""
     if kubeconfig:
         return _from_files([Path(kubeconfig)])
@@ -135,17 +135,17 @@ def read(path: str | Path) -> bytes:
     return content
 
 
-def _from_service_account() -> Context:
+def _from_service_account() -> KubeContext:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.getenv("KUBERNETES_SERVICE_PORT", "443")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Context(
+    return KubeContext(
         "the pod's service account",
         Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
         User(token_file=str(SERVICE_ACCOUNT / "token")),
     )
 
 
-def _from_files(paths: Iterable[Path]) -> Context:
+def _from_files(paths: Iterable[Path]) -> KubeContext:
     """As for kubectl, the first file that sets something wins."""
     source = f"the kubeconfig {os.pathsep.join(map(str, paths))}"
     try:
@@ -155,7 +155,7 @@ def _from_files(paths: Iterable[Path]) -> Context:
             raise ValueError("it has no current-context")
         choice = _entry(files, "context", current, _Choice)
         user = _entry(files, "user", choice.user, User) if choice.user else User()
-        return Context(source, _entry(files, "cluster", choice.cluster, Cluster), user)
+        return KubeContext(source, _entry(files, "cluster", choice.cluster, Cluster), user)
     except (ValueError, msgspec.ValidationError) as error:
         raise _unusable(source, error) from error
 
@@ -178,7 +178,7 @@ def _parse(path: Path) -> _File:
         ) from None
 
 
-def _entry(files: Mapping[Path, _File], kind: str, name: str, shape: type[Entry]) -> Entry:
+def _entry(files: Mapping[Path, _File], kind: str, name: str, shape: type[Named]) -> Named:
     for path, file in files.items():
         for entry in getattr(file, f"{kind}s") or ():
             if entry.get("name") == name:

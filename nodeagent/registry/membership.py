@@ -11,14 +11,14 @@ from nodeagent.errors import UnavailableError
 from nodeagent.model.node import BadRecord, Member, Membership, Spare
 from nodeagent.registry.retry import LONGEST_PAUSE, pause
 
-Listed = Member | Spare | BadRecord
+ListedNode = Member | Spare | BadRecord
 T = TypeVar("T")
 
 log = structlog.get_logger()
 
 
 def assemble(
-    cluster: str, generation: int, nodes: Iterable[Listed], key_of: Callable[[str], str]
+    cluster: str, generation: int, nodes: Iterable[ListedNode], key_of: Callable[[str], str]
 ) -> Membership:
     """Given in order of name. Of two records that name one task, the first counts."""
     members: dict[tuple[str, int], Member] = {}

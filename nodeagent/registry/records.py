@@ -29,7 +29,7 @@ JobSize = Annotated[int, Meta(ge=1, lt=2**31)]
 T = TypeVar("T")
 
 
-class Entry(Protocol):
+class StoredValue(Protocol):
     """A stored value. Its key ends in a slash and the node's name."""
 
     @property
@@ -38,7 +38,7 @@ class Entry(Protocol):
     def value(self) -> bytes: ...
 
 
-_Entry = TypeVar("_Entry", bound=Entry)
+_Entry = TypeVar("_Entry", bound=StoredValue)
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -166,23 +166,23 @@ def encode_brief(record: Record, nonce: int) -> bytes:
     return msgspec.msgpack.encode(brief)
 
 
-def decode(entry: Entry) -> Record:
+def decode(entry: StoredValue) -> Record:
     record = _decode(entry, Record)
     _check(entry, record.member(present=True))
     return record
 
 
-def decode_spare(entry: Entry) -> Spare:
+def decode_spare(entry: StoredValue) -> Spare:
     return _check(entry, _decode(entry, SpareRecord).spare)
 
 
-def decode_history(entry: Entry | None) -> History:
+def decode_history(entry: StoredValue | None) -> History:
     """One that cannot be read counts as empty, so that it keeps no node from joining."""
     found = or_bad(functools.partial(_decode, kind=History), entry) if entry else None
     return found if isinstance(found, History) else History()
 
 
-def decode_brief(entry: Entry) -> Member | None:
+def decode_brief(entry: StoredValue) -> Member | None:
     """None if it cannot be read. The record then has to do."""
     try:
         brief = msgspec.msgpack.decode(entry.value, type=_Brief)
@@ -221,7 +221,7 @@ _Stored = TypeVar("_Stored", Record, SpareRecord, History)
 _Node = TypeVar("_Node", Member, Spare)
 
 
-def _decode(entry: Entry, kind: type[_Stored]) -> _Stored:
+def _decode(entry: StoredValue, kind: type[_Stored]) -> _Stored:
     if len(entry.value) > MAX_RECORD_BYTES:
         problem = f"has {len(entry.value)} bytes, and the limit is {MAX_RECORD_BYTES}"
         raise BadRecordError(BadRecord(entry.key, problem))
@@ -234,7 +234,7 @@ def _decode(entry: Entry, kind: type[_Stored]) -> _Stored:
     return stored
 
 
-def _check(entry: Entry, node: _Node) -> _Node:
+def _check(entry: StoredValue, node: _Node) -> _Node:
     try:
         if node.node != name_of(entry.key):
             raise ValueError(f"it describes another node, {node.node}")
@@ -250,7 +250,7 @@ def _check(entry: Entry, node: _Node) -> _Node:
     return node
 
 
-def _refusal(entry: Entry, error: Exception | None) -> BadRecordError:
+def _refusal(entry: StoredValue, error: Exception | None) -> BadRecordError:
     try:
         header = msgspec.json.decode(entry.value, type=_Header)
     except MALFORMED:

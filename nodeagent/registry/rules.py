@@ -21,7 +21,7 @@ from nodeagent.registry.errors import (
 )
 from nodeagent.registry.records import Record, with_drain
 from nodeagent.registry.stored import REPLACED, StoredNode, Update
-from nodeagent.settings.cluster import Default, NodeSettings
+from nodeagent.settings.cluster import NodeDefault, NodeSettings
 
 State = Member | Spare | Removed
 
@@ -187,7 +187,7 @@ def may_replace(wanted: NodeSettings, holder: Member) -> bool:
 
 def check_kept(wanted: NodeSettings, own: Record) -> None:
     """A member keeps its job and task, and asking for others is an error."""
-    other_job = wanted.job is not Default.JOB and wanted.job != own.job
+    other_job = wanted.job is not NodeDefault.JOB and wanted.job != own.job
     if other_job or wanted.task not in (None, own.task):
         asked = f"job {wanted.job}" if other_job else f"task {wanted.task}"
         raise ConflictError(

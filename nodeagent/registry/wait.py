@@ -37,7 +37,7 @@ class Missing(NamedTuple):
         return f"{self.job}/{self.first_task}{last}{node}: {self.why}"
 
 
-class Progress(NamedTuple):
+class WaitProgress(NamedTuple):
     wanted: Mapping[str, int]
     ready: Mapping[str, int]
     missing: tuple[Missing, ...]
@@ -53,11 +53,11 @@ class Progress(NamedTuple):
         return ", ".join(f"{job} {self.ready[job]}/{count}" for job, count in self.wanted.items())
 
 
-ProgressCallback = Callable[[Progress], None]
+ProgressCallback = Callable[[WaitProgress], None]
 
 
 class WaitTimeoutError(UnavailableError):
-    def __init__(self, timeout: float, progress: Progress) -> None:
+    def __init__(self, timeout: float, progress: WaitProgress) -> None:
         faults = (*progress.obstacles, *progress.bad_records)
         named = [str(fault) for fault in faults[:MAX_NAMED]]
         if more := len(faults) - len(named):
@@ -101,7 +101,7 @@ def wait_for(
     registry that is away from the start.
     """
     deadline = time.monotonic() + timeout
-    last = Progress(wanted, dict.fromkeys(wanted, 0), ())
+    last = WaitProgress(wanted, dict.fromkeys(wanted, 0), ())
     unknown_since = None
     for membership in _rosters(registry, wanted, deadline, node):
         now = progress_of(membership, wanted)
@@ -135,14 +135,14 @@ def _rosters(
             return
 
 
-def progress_of(membership: Membership, wanted: Mapping[str, int]) -> Progress:
+def progress_of(membership: Membership, wanted: Mapping[str, int]) -> WaitProgress:
     jobs: dict[str, list[Member]] = {job: [] for job in wanted}
     for member in membership.members:
         if member.task < wanted.get(member.job, 0):
             jobs[member.job].append(member)
     missing = (_missing(job, members, wanted[job]) for job, members in jobs.items())
     ready = {job: sum(member.ready for member in members) for job, members in jobs.items()}
-    return Progress(wanted, ready, tuple(itertools.chain(*missing)), membership.bad_records)
+    return WaitProgress(wanted, ready, tuple(itertools.chain(*missing)), membership.bad_records)
 
 
 def why_not_ready(member: Member) -> str:

@@ -16,7 +16,7 @@ MAX_LOCATION_LEVELS = 8
 KUBERNETES_TTL = 60
 
 
-class Default(StrEnum):
+class NodeDefault(StrEnum):
     """Equal to the same word from a user, and yet told from it."""
 
     JOB = "worker"
@@ -112,7 +112,7 @@ class NodeSettings(Section, frozen=True):
     name: Annotated[str, Clean(simple_name)] | None = None
     """The name that owns this node's task, kept in lower case. Unset: the host name. Example:
     "node-7" """
-    job: Annotated[str, Clean(job_name)] = Default.JOB
+    job: Annotated[str, Clean(job_name)] = NodeDefault.JOB
     """The job to join: a letter, then up to 62 letters, digits or underscores."""
     task: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     """The task index. Unset: the lowest free one, kept from then on. Example: 0"""

@@ -26,7 +26,7 @@ Encryption = Literal["off", "ephemeral", "key-file"]
 DiskCount = Annotated[int, Meta(ge=0, le=MAX_DISKS)]
 
 
-class Default(StrEnum):
+class DiskDefault(StrEnum):
     """These equal the same text in a file, and yet can be told from it."""
 
     OWNER = "root:root"
@@ -209,10 +209,10 @@ class DiskSettings(Section, frozen=True):
     """The directory that holds the mount points, ssd<index> and array. It may have no colon."""
     mount_options: Annotated[str, Clean(_mount_options)] = "noatime"
     """Passed to mount -o, after nosuid, nodev and, for ext4, errors=remount-ro."""
-    owner: Annotated[str, Clean(_owner)] = Default.OWNER
+    owner: Annotated[str, Clean(_owner)] = DiskDefault.OWNER
     """Who owns the top of a new filesystem: USER or USER:GROUP, by name or number. Once owner or
     mode is set, even to its default, both are also enforced on a filesystem that holds files."""
-    mode: Annotated[str | int, Clean(_mode)] = Default.MODE
+    mode: Annotated[str | int, Clean(_mode)] = DiskDefault.MODE
     """The permissions of that directory, as octal digits in quotes."""
     discard: bool = False
     """Discard a blank disk before formatting it. Cloud disks come trimmed, and this can be slow."""
@@ -241,7 +241,7 @@ class DiskSettings(Section, frozen=True):
 
     @property
     def enforces_permissions(self) -> bool:
-        return not (isinstance(self.owner, Default) and isinstance(self.mode, Default))
+        return not (isinstance(self.owner, DiskDefault) and isinstance(self.mode, DiskDefault))
 
     def safeguards(self, fs_type: str, *, for_jobs: bool = True) -> set[str]:
         """The mount options that come before mount_options, less those that it overrules."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nodeagent.disks.apply import mdadm
 from nodeagent.disks.apply.array import start_array
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.discover.devices import device_named
 from nodeagent.disks.facts import Fill, Findings, Plan, Signature, Ssd, Step, Survey, Volume
 from nodeagent.disks.ledger import Ledger
@@ -23,7 +23,7 @@ ssd = Ssd(
 signature = Signature("linux_raid_member", "uuid", "any:nodeagent")
 found = Findings((signature,), blank_fills=frozenset(Fill))
 survey = Survey(Volume((ssd,), "filesystem", "/mnt/array", "raid0"), disks={ssd: found})
-run = Run(DiskSettings(), Ledger("/run/state"), dry_run=False, progress=lambda *_: None)
+run = DiskRun(DiskSettings(), Ledger("/run/state"), dry_run=False, progress=lambda *_: None)
 with DeviceLocks(run.settings) as locks:
     done, _ = start_array(survey, Plan((Step(step),), members=(ssd,)), locks, run)
 Path("/run/refusals").write_text(json.dumps([reason.code for reason in done.refusals]))

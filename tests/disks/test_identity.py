@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lab import release
 from lab.sandbox import GIB, MIB
 from nodeagent.disks.apply.raw import remember_raw
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.discover.scan import classify
 from nodeagent.disks.facts import BlockDevice, DiskRecord
 from nodeagent.disks.ledger import Ledger
@@ -203,7 +203,7 @@ def test_azures_number_passes_no_raw_mark_to_the_next_disk(sandbox):
 def test_a_raw_disk_is_known_by_its_links_once_its_serial_is_out_of_sight(tmp_path):
     rules = (MatchRule(by_id="wwn-*"),)
     on_host = BlockDevice("/dev/sdb", 1, "", GIB, ("/dev/disk/by-id/wwn-0x1",), serial="S1")
-    run = Run(DiskSettings(), Ledger(tmp_path), False, print)
+    run = DiskRun(DiskSettings(), Ledger(tmp_path), False, print)
     (ssd,) = classify([on_host], rules, set(), {}).ssds
     remember_raw(ssd, DiskRecord(raw_uuid="r"), run)
     (ssd,) = classify([replace(on_host, serial=None)], rules, set(), run.ledger.records).ssds

@@ -1,7 +1,7 @@
 import pytest
 
 from nodeagent.hardware.locality import Locality, locality
-from nodeagent.hardware.topology import Nearest, Neighbours, Ssd, survey
+from nodeagent.hardware.topology import AttachedSsd, Nearest, Neighbours, survey
 
 ROOT_PORT, SWITCH = "0000:00:01.0", "0000:01:00.0"
 
@@ -9,7 +9,7 @@ ROOT_PORT, SWITCH = "0000:00:01.0", "0000:01:00.0"
 def add_ssd(machine, index, address, **place):
     function = machine.add_function(address, "144d:a80a", "0108", "nvme", **place)
     block = machine.write(function / f"nvme/nvme{index}/nvme{index}n1")
-    return Ssd(index, f"/dev/nvme{index}n1", 2**30, f"/{block.relative_to(machine.root)}")
+    return AttachedSsd(index, f"/dev/nvme{index}n1", 2**30, f"/{block.relative_to(machine.root)}")
 
 
 def test_a_disk_is_located_by_its_controller(machine):

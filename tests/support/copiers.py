@@ -12,10 +12,10 @@ from nodeagent.jobs.checkpoints.lead import Lead
 from nodeagent.jobs.checkpoints.markers import Markers
 from nodeagent.jobs.checkpoints.plan import Team
 from nodeagent.jobs.checkpoints.restore import restore
-from nodeagent.jobs.checkpoints.store import Store, make_private, run_folder
+from nodeagent.jobs.checkpoints.store import CheckpointStore, make_private, run_folder
 from nodeagent.jobs.checkpoints.transfer import LocalCopy
 from nodeagent.jobs.checkpoints.work_folder import WorkFolder
-from nodeagent.jobs.checkpoints.worker import Site, Worker
+from nodeagent.jobs.checkpoints.worker import CopyWorker, Site
 from nodeagent.model.checkpoint import Catalog
 from nodeagent.settings.checkpoints import CheckpointSettings
 
@@ -57,7 +57,9 @@ class Attempt:
             node: Site(node, store, backup, Markers(self.work(node)), remote_copy)
             for node, store in self.stores.items()
         }
-        self.workers = {node: Worker(site, team, lambda _: None) for node, site in sites.items()}
+        self.workers = {
+            node: CopyWorker(site, team, lambda _: None) for node, site in sites.items()
+        }
         settings = settings or CheckpointSettings(wait=0)
         self._lead = Lead(
             *(sites[ranks[0]], team, settings, fresh, Catalog("run", "user")),
@@ -100,7 +102,7 @@ class Attempt:
 def _store(disk):
     disk.mkdir(parents=True, exist_ok=True)
     make_private(folder := run_folder(str(disk), "cluster", "user", "run"))
-    WorkFolder(store := Store(folder)).path.mkdir(exist_ok=True)
+    WorkFolder(store := CheckpointStore(folder)).path.mkdir(exist_ok=True)
     return store
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodeagent.accelerators.checks.results import Marks, Result, error_counter
+from nodeagent.accelerators.checks.results import Finding, Marks, error_counter
 from nodeagent.hardware import pcie
 from nodeagent.hardware.source import Source
 from nodeagent.model.condition import Condition, Health
@@ -22,7 +22,7 @@ NONFATAL = Condition(
 )
 
 
-def check(source: Source, address: str, marks: Marks) -> Iterator[Result]:
+def check(source: Source, address: str, marks: Marks) -> Iterator[Finding]:
     for end in pcie.path_to(source, address)[:2]:
         fatal, nonfatal = pcie.errors(source, end, "fatal"), pcie.errors(source, end, "nonfatal")
         yield from error_counter(marks, f"{end} fatal", fatal, risen=FATAL, at_first=EARLIER)

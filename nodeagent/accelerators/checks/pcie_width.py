@@ -6,14 +6,14 @@ An idle card lowers its speed, and may lower its width, so a link at the lowest 
 
 from collections.abc import Iterator
 
-from nodeagent.accelerators.checks.results import Marks, Result, best
+from nodeagent.accelerators.checks.results import Finding, Marks, best
 from nodeagent.hardware.pcie import Width
 from nodeagent.model.condition import Condition, Health
 
 RESEAT = "Reboot. If it stays narrow, have the card reseated or its riser replaced."
 
 
-def check(width: Width, widest_alike: int, marks: Marks, *, idle: bool) -> Iterator[Result]:
+def check(width: Width, widest_alike: int, marks: Marks, *, idle: bool) -> Iterator[Finding]:
     if width.current is None:
         return
     yield (so_far := best(marks, "PCIe width", width.current))

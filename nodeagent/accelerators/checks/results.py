@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     value: int
 
 
-Result = Condition | Lasting | Mark
+Finding = Condition | Lasting | Mark
 Marks = Mapping[str, int]
 
 
@@ -32,7 +32,7 @@ def best(marks: Marks, name: str, value: int) -> Mark:
 
 def error_counter(
     marks: Marks, name: str, count: int | None, *, risen: Condition, at_first: Condition | None
-) -> Iterator[Result]:
+) -> Iterator[Finding]:
     """Only a rise is news. A counter that falls has been reset or has wrapped."""
     if count is None:
         return

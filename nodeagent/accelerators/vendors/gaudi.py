@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nodeagent.accelerators import visibility
 from nodeagent.accelerators.masks import GAUDI_MODULES
 from nodeagent.accelerators.units import Unit
-from nodeagent.accelerators.vendor import Context, Found, Variables, Vendor
+from nodeagent.accelerators.vendor import Context, DeviceVariables, Found, Vendor
 from nodeagent.accelerators.vendors import by_id
 from nodeagent.hardware import pci
 
@@ -24,7 +24,7 @@ def find(context: Context) -> list[Found]:
     return found
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     return {} if len(chosen) == len(present) else {GAUDI_MODULES: visibility.indices(chosen)}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nodeagent.accelerators import visibility
 from nodeagent.accelerators.masks import ZE_AFFINITY, ZE_ORDER
 from nodeagent.accelerators.units import Unit
-from nodeagent.accelerators.vendor import Context, Found, Variables, Vendor
+from nodeagent.accelerators.vendor import Context, DeviceVariables, Found, Vendor
 from nodeagent.accelerators.vendors import by_id
 
 MODELS = {
@@ -19,7 +19,7 @@ def find(context: Context) -> list[Found]:
     return [by_id.unchecked(context.source, card) for card in cards]
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     return ZE_ORDER | (
         {} if len(chosen) == len(present) else {ZE_AFFINITY: visibility.indices(chosen)}
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodeagent.accelerators import bus, visibility
 from nodeagent.accelerators.masks import TPU_ALONE, TPU_CHIP_BOUNDS, TPU_CHIPS
 from nodeagent.accelerators.units import Unit
-from nodeagent.accelerators.vendor import Context, Found, Variables, Vendor
+from nodeagent.accelerators.vendor import Context, DeviceVariables, Found, Vendor
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
 from nodeagent.model.accelerator import Accelerator, Partition
@@ -23,7 +23,7 @@ GIB = 2**30
 BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
 
 
-class Generation(NamedTuple):
+class TpuGeneration(NamedTuple):
     model: str
     devices_per_chip: int
     memory_per_chip: int | None
@@ -31,17 +31,17 @@ class Generation(NamedTuple):
 
 V2_OR_V3 = "0027"
 BY_SUBSYSTEM = {
-    "004e": Generation("TPU v2", 2, 16 * GIB),
-    "004f": Generation("TPU v3", 2, 32 * GIB),
+    "004e": TpuGeneration("TPU v2", 2, 16 * GIB),
+    "004f": TpuGeneration("TPU v3", 2, 32 * GIB),
 }
 BY_DEVICE = {
-    V2_OR_V3: Generation("TPU v2 or v3", 2, None),
-    "0056": Generation("TPU", 1, None),
-    "005e": Generation("TPU v4", 1, 32 * GIB),
-    "0062": Generation("TPU v5p", 1, 95 * GIB),
-    "0063": Generation("TPU v5e", 1, 16 * GIB),
-    "006f": Generation("TPU v6e", 1, 32 * GIB),
-    "0076": Generation("TPU 7x", 2, 192 * GIB),
+    V2_OR_V3: TpuGeneration("TPU v2 or v3", 2, None),
+    "0056": TpuGeneration("TPU", 1, None),
+    "005e": TpuGeneration("TPU v4", 1, 32 * GIB),
+    "0062": TpuGeneration("TPU v5p", 1, 95 * GIB),
+    "0063": TpuGeneration("TPU v5e", 1, 16 * GIB),
+    "006f": TpuGeneration("TPU v6e", 1, 32 * GIB),
+    "0076": TpuGeneration("TPU 7x", 2, 192 * GIB),
 }
 
 
@@ -71,7 +71,7 @@ def _chip(source: Source, functions: Sequence[pci.Function], index: int) -> Acce
     return chip.with_conditions([bus.NOT_CHECKED] if bound else bus.binding_conditions(None))
 
 
-def _generation(source: Source, function: pci.Function) -> Generation:
+def _generation(source: Source, function: pci.Function) -> TpuGeneration:
     generation = BY_DEVICE[function.device or ""]
     if function.device != V2_OR_V3:
         return generation
@@ -86,7 +86,7 @@ def _files(source: Source, function: pci.Function) -> list[str]:
     return [f"/dev/{name}" for name in source.names(f"{function.path}/accel")]
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     bounds = BOUNDS.get(_chips(chosen)) if len(chosen) < len(present) else None
     shape = dict.fromkeys(TPU_CHIP_BOUNDS, bounds) | TPU_ALONE if bounds else {}
     return {TPU_CHIPS: visibility.indices(chosen)} | shape

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 import msgspec
 
-from nodeagent.agent.bundle.contents import CHECK, Contents
+from nodeagent.agent.bundle.contents import CHECK, BundleContents
 from nodeagent.log import printable
 from nodeagent.model.condition import Condition
 from nodeagent.version import __version__
@@ -31,7 +31,7 @@ class _Checked(msgspec.Struct):
     conditions: tuple[Condition, ...] = ()
 
 
-def pack(node: str, contents: Contents) -> bytes:
+def pack(node: str, contents: BundleContents) -> bytes:
     """Return a .tar.gz of one folder, which only its owner can read once it is unpacked."""
     now = time.time()
     folder = f"nodeagent-{node}-{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}"
@@ -61,7 +61,7 @@ def without_secrets(text: str) -> str:
     return text
 
 
-def _summary(node: str, contents: Contents) -> Iterator[str]:
+def _summary(node: str, contents: BundleContents) -> Iterator[str]:
     checked = msgspec.json.decode(contents.files.get(CHECK, "{}"), type=_Checked)
     yield f"Node {node}, as nodeagent {__version__} sees it. Health: {checked.health}."
     for each in checked.conditions:

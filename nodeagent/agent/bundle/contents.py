@@ -41,15 +41,15 @@ SERIAL_FILES = (
     "/sys/bus/pci/devices/*/serial_number",
 )
 
-Fetch = Callable[[], str]
+FetchPart = Callable[[], str]
 
 
-class Contents(NamedTuple):
+class BundleContents(NamedTuple):
     files: dict[str, str]
     missing: dict[str, str]
     """Why each of these files could not be had."""
 
-    def fetch(self, parts: dict[str, Fetch]) -> None:
+    def fetch(self, parts: dict[str, FetchPart]) -> None:
         with ThreadPoolExecutor(len(parts)) as threads:
             started = {name: threads.submit(fetch) for name, fetch in parts.items()}
         for name, part in started.items():
@@ -59,8 +59,8 @@ class Contents(NamedTuple):
                 self.missing[name] = str(error)
 
 
-def collect(loaded: config.Config) -> Contents:
-    contents, own = Contents({}, {}), partial(_own_command, loaded)
+def collect(loaded: config.Config) -> BundleContents:
+    contents, own = BundleContents({}, {}), partial(_own_command, loaded)
     name = node_name(loaded.settings)
     # First, so that the state that is copied has the faults that this finds.
     contents.fetch({CHECK: partial(own, "check", "--json")})
@@ -120,7 +120,7 @@ def _journal(*matches: str) -> str:
     return command.run(["journalctl", *options, *matches], timeout=SECONDS_FOR_A_PART).stdout
 
 
-def _state_files(state_dir: Path) -> Iterator[tuple[str, Fetch]]:
+def _state_files(state_dir: Path) -> Iterator[tuple[str, FetchPart]]:
     """Yield the records of faults, checks and disks. What not everyone may read stays out."""
     for folder in (state.RUNTIME_DIR, state.RUNTIME_DIR / "checks", state_dir):
         for file in filter(_is_public, sorted(folder.glob("*.json"))):

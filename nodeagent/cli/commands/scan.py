@@ -11,7 +11,7 @@ from nodeagent.accelerators.scan import replay, scan_accelerators
 from nodeagent.cli import output
 from nodeagent.cli.options import JsonOption
 from nodeagent.cli.views.accelerators import accelerator_view
-from nodeagent.cli.views.scan import Row, ignored_view, ssd_view
+from nodeagent.cli.views.scan import ScanRow, ignored_view, ssd_view
 from nodeagent.disks.discover.scan import Ignored, scan_disks, warn_about
 from nodeagent.disks.facts import Ssd
 from nodeagent.hardware import snapshot
@@ -62,7 +62,7 @@ def scan(
 
 def _disk(
     index: int, device: str, size_bytes: int | None, near: Locality, ssd: Ssd | None = None
-) -> Row:
+) -> ScanRow:
     return {
         "index": index,
         "path": ssd and ssd.path,
@@ -78,11 +78,11 @@ def _disk(
     }
 
 
-def _ssd(ssd: Ssd) -> Row:
+def _ssd(ssd: Ssd) -> ScanRow:
     return _disk(ssd.index, ssd.device, ssd.size_bytes, locality(ssd.sys_path), ssd)
 
 
-def _ignored(disk: Ignored) -> Row:
+def _ignored(disk: Ignored) -> ScanRow:
     return {
         "device": disk.block.node,
         "links": disk.block.links,

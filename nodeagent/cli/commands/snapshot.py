@@ -10,7 +10,7 @@ from nodeagent.accelerators.scan import record
 from nodeagent.cli import output
 from nodeagent.disks.discover.scan import scan_disks
 from nodeagent.hardware.source import LiveSource
-from nodeagent.hardware.topology import Ssd
+from nodeagent.hardware.topology import AttachedSsd
 from nodeagent.settings import Settings
 
 
@@ -29,6 +29,6 @@ def snapshot(
         output.show(f"Wrote {file}. `nodeagent scan --from FILE` replays it.")
 
 
-def local_ssds(settings: Settings) -> tuple[Ssd, ...]:
+def local_ssds(settings: Settings) -> tuple[AttachedSsd, ...]:
     found = scan_disks(settings).ssds
-    return tuple(Ssd(ssd.index, ssd.device, ssd.size_bytes, ssd.sys_path) for ssd in found)
+    return tuple(AttachedSsd(ssd.index, ssd.device, ssd.size_bytes, ssd.sys_path) for ssd in found)

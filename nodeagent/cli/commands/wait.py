@@ -15,8 +15,8 @@ from nodeagent.model.node import Membership
 from nodeagent.registry.base import Registry
 from nodeagent.registry.connect import open_registry
 from nodeagent.registry.wait import (
-    Progress,
     ProgressCallback,
+    WaitProgress,
     WaitTimeoutError,
     parse_counts,
     progress_of,
@@ -68,7 +68,7 @@ def _spinner() -> Iterator[ProgressCallback]:
 def _lines() -> Iterator[ProgressCallback]:
     quiet_until = 0.0
 
-    def show(progress: Progress) -> None:
+    def show(progress: WaitProgress) -> None:
         nonlocal quiet_until
         if time.monotonic() >= quiet_until:
             quiet_until = time.monotonic() + SECONDS_BETWEEN_LINES
@@ -77,7 +77,7 @@ def _lines() -> Iterator[ProgressCallback]:
     yield show
 
 
-def _print_json(progress: Progress) -> None:
+def _print_json(progress: WaitProgress) -> None:
     output.print_json(
         ready=not progress.missing,
         jobs=[

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 
 from nodeagent.cli import output
-from nodeagent.jobs.run.report import Report
+from nodeagent.jobs.run.report import RunReport
 from nodeagent.model.run import Incident
 
 RECENT_INCIDENTS = 5
@@ -15,7 +15,7 @@ INCIDENT_HEADERS = ("Time", "Node", "Cause", "Lost", "What happened")
 COLOURS = {"running": "green", "succeeded": "green", "failed": "red"}
 
 
-def show_runs(reports: Sequence[Report], *, whole: bool, as_json: bool) -> None:
+def show_runs(reports: Sequence[RunReport], *, whole: bool, as_json: bool) -> None:
     if as_json:
         output.print_json(runs=[report._asdict() for report in reports])
     elif not reports:
@@ -24,7 +24,7 @@ def show_runs(reports: Sequence[Report], *, whole: bool, as_json: bool) -> None:
         output.show(*[part for report in reports for part in ("", *_parts(report, whole))][1:])
 
 
-def _parts(report: Report, whole: bool) -> Iterator[RenderableType]:
+def _parts(report: RunReport, whole: bool) -> Iterator[RenderableType]:
     yield output.styled(
         f"{report.name}: {report.state}", f"bold {COLOURS.get(report.state, 'yellow')}"
     )

@@ -7,11 +7,11 @@ from rich.console import RenderableType
 
 from nodeagent.cli import output
 
-Row = Mapping[str, Any]
+ScanRow = Mapping[str, Any]
 """A disk as the JSON of `scan` has it."""
 
 
-def ssd_view(disks: Sequence[Row], with_reasons: bool) -> RenderableType:
+def ssd_view(disks: Sequence[ScanRow], with_reasons: bool) -> RenderableType:
     if not disks:
         return "No local SSDs found."
     rows = [
@@ -25,7 +25,7 @@ def ssd_view(disks: Sequence[Row], with_reasons: bool) -> RenderableType:
     return output.table("Local SSDs", ("Index", "Device", "Size", "NUMA", last), rows)
 
 
-def ignored_view(disks: Sequence[Row]) -> RenderableType:
+def ignored_view(disks: Sequence[ScanRow]) -> RenderableType:
     rows = [
         (
             *(disk["device"], output.size(disk["size_bytes"]), disk["model"], disk["serial"]),

@@ -12,7 +12,7 @@ from nodeagent.cli import output
 from nodeagent.disks.codes import remedy_for
 from nodeagent.disks.facts import Ssd, Step
 from nodeagent.disks.report import DiskResult, Outcome, PathResult, Report
-from nodeagent.disks.wipe import Progress, Receipt
+from nodeagent.disks.wipe import OnErased, Receipt
 from nodeagent.model.condition import Condition
 
 STYLES = {Outcome.UNCHANGED: "dim", Outcome.REFUSED: "bold yellow", Outcome.FAILED: "bold red"}
@@ -41,7 +41,7 @@ def progress_line() -> Iterator[Callable[[str, Step | None], None]]:
 
 
 @contextlib.contextmanager
-def erase_bars(ssds: Sequence[Ssd], *, shown: bool) -> Iterator[Progress]:
+def erase_bars(ssds: Sequence[Ssd], *, shown: bool) -> Iterator[OnErased]:
     import rich.progress  # Only a wipe pays for loading it.
 
     with rich.progress.Progress(

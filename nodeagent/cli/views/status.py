@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from rich.console import Group, RenderableType
 
-from nodeagent.agent.space import Space
+from nodeagent.agent.space import DiskSpace
 from nodeagent.agent.status import Status
 from nodeagent.cli import output
 from nodeagent.cli.views.accelerators import accelerator_view
@@ -75,7 +75,7 @@ def _advertised(node: Member | Spare) -> RenderableType:
     )
 
 
-def _disks(offered: Advertisement, spaces: Sequence[Space]) -> RenderableType:
+def _disks(offered: Advertisement, spaces: Sequence[DiskSpace]) -> RenderableType:
     def state_of(disk: Disk) -> str:
         faults = (it.code for it in offered.conditions if it.subject in (disk.name, disk.target))
         return next(faults, "ready") if disk.state == "ready" else disk.state
@@ -93,7 +93,7 @@ def _disks(offered: Advertisement, spaces: Sequence[Space]) -> RenderableType:
     return output.table("Local SSDs", ("Index", "Role", "Target", "Size", "Used", "State"), rows)
 
 
-def _row(disks: Sequence[Disk], state: str, spaces: Sequence[Space]) -> tuple[object, ...]:
+def _row(disks: Sequence[Disk], state: str, spaces: Sequence[DiskSpace]) -> tuple[object, ...]:
     first, last = disks[0], disks[-1]
     targets = {disk.target for disk in disks}
     mine = [space for space in spaces if space.target in targets]

@@ -7,7 +7,7 @@ from rich.tree import Tree
 
 from nodeagent.cli import output
 from nodeagent.cli.views.accelerators import describe_model, health_text
-from nodeagent.hardware.topology import PlacedSsd, Port, Topology
+from nodeagent.hardware.topology import NetworkPort, PlacedSsd, Topology
 from nodeagent.model.accelerator import Accelerator
 
 LINK_ENDS = {"switch": "NVSwitch", "cpu": "CPU"}
@@ -20,7 +20,7 @@ PLACES = {
 
 
 def topology_trees(found: Topology) -> list[Tree]:
-    devices: list[Accelerator | PlacedSsd | Port]
+    devices: list[Accelerator | PlacedSsd | NetworkPort]
     devices = [*found.accelerators, *found.ssds, *found.rdma_ports]
     trees = {}
     for node in sorted({each.numa_node for each in devices}, key=lambda node: (node is None, node)):
@@ -49,7 +49,7 @@ def _label(*parts: Text | str | None) -> Text:
     return Text("  ").join(known)
 
 
-def _state(port: Port) -> Text:
+def _state(port: NetworkPort) -> Text:
     if port.state == "ACTIVE":
         return output.styled("active", "green")
     detail = f" ({port.physical_state})" if port.physical_state else ""

@@ -5,7 +5,7 @@ from uuid import uuid4
 import structlog
 
 from nodeagent.disks.apply import mdadm, writes
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.discover.devices import sectors_written
 from nodeagent.disks.facts import EMPTY, BlockDevice, Fill, Plan, Step, Survey
@@ -18,7 +18,7 @@ from nodeagent.disks.probe.openers import OpenDevices
 log = structlog.get_logger()
 
 
-def start_array(survey: Survey, plan: Plan, locks: DeviceLocks, run: Run) -> tuple[Plan, str]:
+def start_array(survey: Survey, plan: Plan, locks: DeviceLocks, run: DiskRun) -> tuple[Plan, str]:
     """Returns what was done, and the array's UUID."""
     disks = {ssd.block: survey.disks[ssd] for ssd in plan.members}
     members, identities = list(disks), [ssd.identity for ssd in plan.members]

@@ -6,7 +6,7 @@ from functools import cached_property
 from uuid import uuid4
 
 from nodeagent.disks.apply import cryptsetup, mkfs, mount_points, writes
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.binds import scratch
 from nodeagent.disks.facts import BlockDevice, DiskRecord, Findings, Plan, Seen, Step, Volume
 from nodeagent.disks.locks import DeviceLocks
@@ -23,7 +23,7 @@ class Filesystem:
     disk: Findings
     plan: Plan
     locks: DeviceLocks
-    run: Run
+    run: DiskRun
     mounted_type: str | None = None
 
     def carry_out(self, bind_by_uuid: LastStep) -> Plan:

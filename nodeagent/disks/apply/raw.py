@@ -7,14 +7,14 @@ from uuid import uuid4
 import structlog
 
 from nodeagent import state
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.discover.devices import number_at
 from nodeagent.disks.facts import DiskRecord, Plan, Ssd, Step, Survey
 
 log = structlog.get_logger()
 
 
-def remember_raw(ssd: Ssd, record: DiskRecord, run: Run) -> None:
+def remember_raw(ssd: Ssd, record: DiskRecord, run: DiskRun) -> None:
     # A serial can go out of sight, as in a container. Azure's number passes to the next disk.
     own = (link for link in ssd.block.links if "/by-index/" not in link)
     names = sorted({*record.links, *own})
@@ -29,7 +29,7 @@ def remember_raw(ssd: Ssd, record: DiskRecord, run: Run) -> None:
     )
 
 
-def link_raw(survey: Survey, plan: Plan, run: Run) -> tuple[Plan, str]:
+def link_raw(survey: Survey, plan: Plan, run: DiskRun) -> tuple[Plan, str]:
     """Returns what was done, and the link."""
     volume, ((ssd, disk),) = survey.volume, survey.disks.items()
     reserving = Step.RESERVE in plan.steps

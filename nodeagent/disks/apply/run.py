@@ -10,17 +10,17 @@ from nodeagent.disks.ledger import Ledger
 from nodeagent.disks.report import DISK_ERRORS, reason_for
 from nodeagent.settings.disks import DiskSettings
 
-Progress = Callable[[str, Step | None], None]
+OnStep = Callable[[str, Step | None], None]
 """Told which step starts on which target, and None when that target is done."""
 Actions = Mapping[Step, Callable[[], object]]
 
 
 @dataclass(frozen=True)
-class Run:
+class DiskRun:
     settings: DiskSettings
     ledger: Ledger
     dry_run: bool
-    progress: Progress
+    progress: OnStep
 
     def take(self, plan: Plan, actions: Actions, target: str) -> Plan:
         """Take the steps until one fails, and return what became of them. A dry run stops here."""

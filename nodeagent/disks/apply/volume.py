@@ -9,7 +9,7 @@ from nodeagent.disks.apply import cryptsetup, mdadm
 from nodeagent.disks.apply.array import start_array
 from nodeagent.disks.apply.filesystem import Filesystem, LastStep
 from nodeagent.disks.apply.raw import link_raw
-from nodeagent.disks.apply.run import Run
+from nodeagent.disks.apply.run import DiskRun
 from nodeagent.disks.facts import BlockDevice, Findings, Plan, Seen, Step, Survey, layer_identity
 from nodeagent.disks.locks import DeviceLocks
 from nodeagent.disks.plan.disk import mounting_steps, plan_filesystem
@@ -25,13 +25,13 @@ class Applied(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Stack:
+class VolumeBuilder:
     """Builds one volume from its disks up. Each layer is planned for once it is there."""
 
     survey: Survey
     surveyor: Surveyor
     locks: DeviceLocks
-    run: Run
+    run: DiskRun
     last: LastStep
 
     def apply(self, plan: Plan) -> Applied:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nodeagent import state
 from nodeagent.disks.binds import scratch
-from nodeagent.disks.binds.copies import Store, name_of, open_private_folder
+from nodeagent.disks.binds.copies import CopyStore, name_of, open_private_folder
 from nodeagent.disks.binds.plan import (
     BindPlan,
     Copy,
@@ -23,7 +23,7 @@ from nodeagent.disks.binds.plan import (
     needs_standing,
     plan_directory,
 )
-from nodeagent.disks.binds.unseen import Source
+from nodeagent.disks.binds.unseen import MountSource
 from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.deadline import within
 from nodeagent.disks.facts import PRIVATE_FOLDER, Ssd, Step
@@ -58,7 +58,7 @@ class Binder:
     progress: Callable[[str, Step | None], None]
     first_index: int
     """That of the disk on which a new directory belongs."""
-    _stores: dict[str, Store] = field(default_factory=dict)
+    _stores: dict[str, CopyStore] = field(default_factory=dict)
     """By the mount point of their filesystem."""
     _opened: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
@@ -110,9 +110,11 @@ class Binder:
     def _open_store(self, target: str) -> None:
         with self._source(target).top() as top:
             if scratch.holds_copies(top, self.settings, may_write=not self.dry_run):
-                self._stores[target] = self._opened.enter_context(Store.opened(top, self.settings))
+                self._stores[target] = self._opened.enter_context(
+                    CopyStore.opened(top, self.settings)
+                )
 
-    def _source(self, target: str, *, for_jobs: bool = False) -> Source:
+    def _source(self, target: str, *, for_jobs: bool = False) -> MountSource:
         mount = _mount_at(target)
         number = f"{os.major(mount.number)}:{os.minor(mount.number)}"
         node = f"/dev/{Path('/sys/dev/block', number).resolve().name}"

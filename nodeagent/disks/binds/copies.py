@@ -18,8 +18,8 @@ import structlog
 from msgspec import Struct
 
 from nodeagent import state
-from nodeagent.disks.binds.listing import Listing, has_changed_since, listing_of
-from nodeagent.disks.binds.plan import Standing
+from nodeagent.disks.binds.listing import DirectoryListing, has_changed_since, listing_of
+from nodeagent.disks.binds.plan import Freshness
 from nodeagent.disks.binds.unseen import OPEN_FOLDER, Folder, closing
 from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.deadline import flock_within, run_within
@@ -35,7 +35,7 @@ STAMP_BYTES = 256
 UNFINISHED_COPY = "copying"
 
 
-class Stamp(Struct, frozen=True):
+class CopyStamp(Struct, frozen=True):
     """The digests of two listings. A side whose digest is empty counts as changed."""
 
     format_version: Literal[1]
@@ -74,7 +74,7 @@ def open_private_folder(top: int) -> int:
 
 
 @dataclass(frozen=True)
-class Store:
+class CopyStore:
     folder: Folder
     settings: DiskSettings
 
@@ -102,21 +102,21 @@ class Store:
         """Whether the copy has changed since it was made."""
         return self._has_changed(self._copy(path), path, lambda stamp: stamp.copy)
 
-    def standing(self, path: str, *, thorough: bool) -> Standing:
+    def standing(self, path: str, *, thorough: bool) -> Freshness:
         """Compare the copy with its original. Only `thorough` finds an old copy the same."""
         changed = self._has_changed(Path(path), path, lambda stamp: stamp.original)
         if not changed and not thorough:
-            return Standing.COPY_IS_CURRENT
+            return Freshness.COPY_IS_CURRENT
         original, copy = self._listing(Path(path)), self._listing(self._copy(path))
         if original == copy:
-            return Standing.SAME
+            return Freshness.SAME
         # An original that has only been emptied, to free its disk, has nothing new.
         if not changed or not original.files:
-            return Standing.COPY_IS_CURRENT
+            return Freshness.COPY_IS_CURRENT
         if self.is_written(path):
-            return Standing.BOTH_CHANGED
+            return Freshness.BOTH_CHANGED
         complete = copy.files <= original.files
-        return Standing.ORIGINAL_IS_NEWER if complete else Standing.ORIGINAL_IS_PARTIAL
+        return Freshness.ORIGINAL_IS_NEWER if complete else Freshness.ORIGINAL_IS_PARTIAL
 
     def take_in(self, top: Folder) -> None:
         """Give the copies at the top their place here. One that is bound stays bound."""
@@ -135,7 +135,7 @@ class Store:
         """Copy the original. The copy gets its name only once it is whole and durable."""
         unfinished, original = self.folder.path / UNFINISHED_COPY, self._listing(Path(path)).digest
         self._copy_tree(Path(path), unfinished, check)
-        self._write_stamp(path, Stamp(1, original, self._listing(unfinished).digest))
+        self._write_stamp(path, CopyStamp(1, original, self._listing(unfinished).digest))
         unfinished.rename(self._copy(path))
         os.fsync(self.folder.descriptor)
 
@@ -152,7 +152,7 @@ class Store:
 
     def prefer_copy(self, path: str) -> None:
         """Take the original as it is now for older than the copy."""
-        self._write_stamp(path, Stamp(1, self._listing(Path(path)).digest))
+        self._write_stamp(path, CopyStamp(1, self._listing(Path(path)).digest))
 
     def set_aside(self, path: str) -> str:
         """Retire the copy. Returns its new place, from the top of the filesystem."""
@@ -167,7 +167,7 @@ class Store:
     def _stamp_file(self, path: str) -> Path:
         return self.folder.path / f"{STAMP_PREFIX}{name_of(path)}"
 
-    def _write_stamp(self, path: str, stamp: Stamp) -> None:
+    def _write_stamp(self, path: str, stamp: CopyStamp) -> None:
         # In place, as a job may have filled the disk. A torn stamp says that both sides changed.
         descriptor = os.open(self._stamp_file(path), os.O_WRONLY | os.O_CREAT, 0o600)
         with os.fdopen(descriptor, "wb") as file:
@@ -176,18 +176,18 @@ class Store:
             os.fsync(descriptor)
         os.fsync(self.folder.descriptor)
 
-    def _has_changed(self, folder: Path, path: str, side: Callable[[Stamp], str]) -> bool:
+    def _has_changed(self, folder: Path, path: str, side: Callable[[CopyStamp], str]) -> bool:
         file = self._stamp_file(path)
         if not (content := file.read_bytes()):  # Earlier releases kept only the stamp's time.
             timeout = self.settings.copy_timeout
             return has_changed_since(folder, file, timeout, [self.folder.descriptor])
         try:
-            digest = side(msgspec.json.decode(content, type=Stamp))
+            digest = side(msgspec.json.decode(content, type=CopyStamp))
         except msgspec.DecodeError:
             return True
         return not digest or digest != self._listing(folder).digest
 
-    def _listing(self, folder: Path) -> Listing:
+    def _listing(self, folder: Path) -> DirectoryListing:
         return listing_of(folder, self.settings.copy_timeout, [self.folder.descriptor])
 
     def _copy_tree(self, source: Path, unfinished: Path, check: Callable[[], None]) -> None:

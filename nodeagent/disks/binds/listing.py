@@ -15,7 +15,7 @@ FIND_ENTRIES = (
 )
 
 
-class Listing(Struct, frozen=True):
+class DirectoryListing(Struct, frozen=True):
     entries: dict[str, str]
     """The type, mode, owner, size and time of everything in a directory, by its path there."""
 
@@ -31,11 +31,11 @@ class Listing(Struct, frozen=True):
         return {path for path, facts in self.entries.items() if not facts.startswith("d")}
 
 
-def listing_of(folder: Path, timeout: float, pass_fds: Sequence[int] = ()) -> Listing:
+def listing_of(folder: Path, timeout: float, pass_fds: Sequence[int] = ()) -> DirectoryListing:
     if not folder.exists():
-        return Listing({})
+        return DirectoryListing({})
     fields = _find(folder, FIND_ENTRIES, timeout, pass_fds).split("\0")
-    return Listing(dict(zip(fields[::2], fields[1::2], strict=False)))
+    return DirectoryListing(dict(zip(fields[::2], fields[1::2], strict=False)))
 
 
 def has_changed_since(folder: Path, stamp: Path, timeout: float, pass_fds: Sequence[int]) -> bool:

@@ -21,7 +21,7 @@ class Keep(StrEnum):
     ORIGINAL = "original"
 
 
-class Standing(StrEnum):
+class Freshness(StrEnum):
     """How a copy compares with its original, to which services write while it is not bound."""
 
     COPY_IS_CURRENT = "the copy is current"
@@ -95,7 +95,7 @@ def needs_standing(directory: Directory, storage: str) -> bool:
     return bool(copy and not copy.bound and not directory.keep)
 
 
-def plan_directory(directory: Directory, storage: str, standing: Standing | None) -> BindPlan:
+def plan_directory(directory: Directory, storage: str, standing: Freshness | None) -> BindPlan:
     copies, keep, listed = directory.copies, directory.keep, directory.listed
     if not (live := copies.get(storage)):
         return BindPlan((Step.COPY, Step.BIND) if listed else ())
@@ -104,10 +104,10 @@ def plan_directory(directory: Directory, storage: str, standing: Standing | None
 
     if not keep and (written := [target for target in rivals if copies[target].written]):
         return _undecided(directory, f"its copies on {storage} and {written[0]} have both changed")
-    if standing in (Standing.BOTH_CHANGED, Standing.ORIGINAL_IS_PARTIAL):
+    if standing in (Freshness.BOTH_CHANGED, Freshness.ORIGINAL_IS_PARTIAL):
         return _undecided(directory, standing.value)
-    superseded = standing == Standing.ORIGINAL_IS_NEWER or (
-        standing == Standing.SAME and not listed
+    superseded = standing == Freshness.ORIGINAL_IS_NEWER or (
+        standing == Freshness.SAME and not listed
     )
     if superseded or keep == Keep.ORIGINAL:
         again = (Step.COPY, Step.BIND) if listed else ()

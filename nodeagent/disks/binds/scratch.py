@@ -21,7 +21,7 @@ from uuid import uuid4
 import structlog
 
 from nodeagent.disks.binds import copies
-from nodeagent.disks.binds.unseen import Folder, Source
+from nodeagent.disks.binds.unseen import Folder, MountSource
 from nodeagent.disks.codes import Code, RefusalError
 from nodeagent.disks.deadline import run_within, within
 from nodeagent.disks.facts import PRIVATE_FOLDER, SCRATCH_FOLDER
@@ -49,21 +49,21 @@ class Sharing(StrEnum):
     APART = "apart"
 
 
-def for_jobs(node: str, fs_type: str, locks: DeviceLocks) -> Source:
+def for_jobs(node: str, fs_type: str, locks: DeviceLocks) -> MountSource:
     return _source(node, fs_type, locks, locks.settings.safeguards(fs_type))
 
 
-def for_the_system(node: str, fs_type: str, locks: DeviceLocks) -> Source:
+def for_the_system(node: str, fs_type: str, locks: DeviceLocks) -> MountSource:
     """Container images need their setuid programs and device nodes."""
     return _source(node, fs_type, locks, locks.settings.safeguards(fs_type, for_jobs=False))
 
 
-def _source(node: str, fs_type: str, locks: DeviceLocks, safeguards: set[str]) -> Source:
+def _source(node: str, fs_type: str, locks: DeviceLocks, safeguards: set[str]) -> MountSource:
     options = ",".join(filter(None, [*sorted(safeguards), locks.settings.mount_options]))
-    return Source(node, fs_type, options or "defaults", locks)
+    return MountSource(node, fs_type, options or "defaults", locks)
 
 
-def mount(source: Source, target: str, *, new: bool) -> None:
+def mount(source: MountSource, target: str, *, new: bool) -> None:
     """Mount the jobs' part of a filesystem."""
     if new:
         source.mount(target)
@@ -81,7 +81,7 @@ def mount(source: Source, target: str, *, new: bool) -> None:
         _mount_as_marked(source, top, target)
 
 
-def hide_copies(source: Source, target: str) -> None:
+def hide_copies(source: MountSource, target: str) -> None:
     """Mount the jobs' folder in place of the whole filesystem. Files keep their paths."""
     settings = source.locks.settings
     with source.top() as top:
@@ -110,7 +110,7 @@ def holds_copies(top: Folder, settings: DiskSettings, *, may_write: bool) -> boo
             if copies.at_the_top(top, settings):
                 (top.path / PRIVATE_FOLDER).mkdir(mode=0o700)
     try:
-        with copies.Store.opened(top, settings) as store:
+        with copies.CopyStore.opened(top, settings) as store:
             if may_write:
                 store.take_in(top)
             if not store.is_empty():
@@ -151,14 +151,14 @@ def _mark_jobs_only(top: Path) -> None:
         _write_mark(top, Sharing.JOBS_ONLY)
 
 
-def _mount_as_marked(source: Source, top: Folder, target: str) -> None:
+def _mount_as_marked(source: MountSource, top: Folder, target: str) -> None:
     if sharing_of(top.path) == Sharing.APART:
         source.mount_folder(copies.open_private_folder, SCRATCH, target)
     else:
         source.mount(target)
 
 
-def _unmount_unused(source: Source, target: str) -> None:
+def _unmount_unused(source: MountSource, target: str) -> None:
     """Whoever kept the top would see the jobs' files vanish, and the copies appear."""
     table = read_mounts()
     ours = table.at(target)

@@ -40,7 +40,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class Source:
+class MountSource:
     """A filesystem, and how to mount it."""
 
     node: str

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from nodeagent.accelerators.memory import Identity
+from nodeagent.accelerators.memory import KnownAccelerator
 from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition, Health
 
 
 def follow(
-    known: Sequence[Identity], inventory: Inventory, on_bus: Collection[str]
-) -> tuple[Identity, ...]:
+    known: Sequence[KnownAccelerator], inventory: Inventory, on_bus: Collection[str]
+) -> tuple[KnownAccelerator, ...]:
     """Return the accelerators to expect from now on.
 
     A cloud may give them other addresses at each start, so a newcomer stands in for one that is
     gone. If all are newcomers, the instance has been given other hardware on purpose.
     """
     here = {
-        it.pci_address: Identity.of(it) for it in inventory.accelerators if it.pci_address in on_bus
+        it.pci_address: KnownAccelerator.of(it)
+        for it in inventory.accelerators
+        if it.pci_address in on_bus
     }
     before = {it.pci_address: it for it in known}
     here |= {at: before[at] for at, it in here.items() if at in before and not it.uuid}
@@ -34,7 +36,7 @@ def follow(
 
 
 def judge(
-    known: Sequence[Identity], inventory: Inventory, on_bus: Collection[str]
+    known: Sequence[KnownAccelerator], inventory: Inventory, on_bus: Collection[str]
 ) -> Iterator[Condition]:
     """One that was lost in this boot is still in the inventory, with a fault of its own."""
     listed = {each.pci_address for each in inventory.accelerators}
@@ -49,5 +51,5 @@ def judge(
             )
 
 
-def _may_be(before: Identity, now: Identity | None) -> bool:
+def _may_be(before: KnownAccelerator, now: KnownAccelerator | None) -> bool:
     return now is not None and not (before.uuid and now.uuid and before.uuid != now.uuid)

@@ -28,7 +28,7 @@ from nodeagent.health.checks import (
 from nodeagent.health.checks.baselines import Baselines, KnownPort
 from nodeagent.health.checks.log_rules import LogMatcher
 from nodeagent.health.checks.port_reader import PortReader
-from nodeagent.health.lasting import Lasting, LastingFile
+from nodeagent.health.lasting import LastingFile, LastingHealth
 from nodeagent.model.accelerator import Inventory
 from nodeagent.model.condition import Condition, Health
 from nodeagent.settings import Settings
@@ -77,9 +77,9 @@ class MachineChecks:
         Returns the conditions that this ends.
         """
 
-        def cleared(known: Lasting) -> Lasting:
+        def cleared(known: LastingHealth) -> LastingHealth:
             kept = tuple(it for it in known.accelerators if it.pci_address not in addresses)
-            fresh = Lasting(machine=known.machine, machine_type=known.machine_type)
+            fresh = LastingHealth(machine=known.machine, machine_type=known.machine_type)
             return replace(known, accelerators=kept) if addresses else fresh
 
         before = self.look(storage, inventory)
@@ -117,7 +117,7 @@ class MachineChecks:
     def _missing_accelerators(self, inventory: Inventory) -> Iterator[Condition]:
         on_bus = LiveSource(self._root).names(pci.DEVICES)
 
-        def followed(known: Lasting) -> Lasting:
+        def followed(known: LastingHealth) -> LastingHealth:
             return replace(
                 known, accelerators=accelerator_count.follow(known.accelerators, inventory, on_bus)
             )

@@ -22,7 +22,7 @@ IFF_UP = 0x1
 ON_HYPER_V = re.compile(r"VMBUS|MSFT1000| mlx\d_an\d+$| mana")
 
 
-class Link(NamedTuple):
+class PortReading(NamedTuple):
     """A port, and how it is now."""
 
     port: rdma.RdmaPort
@@ -39,12 +39,12 @@ class Link(NamedTuple):
 class PortReader:
     def __init__(self) -> None:
         self._devices: list[str] = []
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, PortReading] = {}
         self._readable: set[str] = set()
         self._first_refusal: dict[str, float] = {}
         self._next_try: dict[str, float] = {}
 
-    def read(self, source: Source, now: float, *, afresh: bool) -> dict[str, Link]:
+    def read(self, source: Source, now: float, *, afresh: bool) -> dict[str, PortReading]:
         """The ports by a key that outlasts a change of name."""
         devices = source.names(rdma.DEVICES)
         if not afresh and devices == self._devices:
@@ -54,10 +54,10 @@ class PortReader:
         self._devices, self._links = devices, dict(_discover(source))
         return self._read_all(source, now)
 
-    def _read_all(self, source: Source, now: float) -> dict[str, Link]:
+    def _read_all(self, source: Source, now: float) -> dict[str, PortReading]:
         return {key: self._read(source, key, link, now) for key, link in self._links.items()}
 
-    def _read(self, source: Source, key: str, link: Link, now: float) -> Link:
+    def _read(self, source: Source, key: str, link: PortReading, now: float) -> PortReading:
         if now < self._next_try.get(key, 0):
             return link
         if state := _state(source, link):
@@ -69,7 +69,7 @@ class PortReader:
         return link._replace(state=state, gbps=link.port.gbps(source) if state == "up" else None)
 
 
-def _discover(source: Source) -> Iterator[tuple[str, Link]]:
+def _discover(source: Source) -> Iterator[tuple[str, PortReading]]:
     for port in rdma.ports(source):
         # A host's virtual functions come and go with containers. A guest's have no such link.
         if source.link_name(f"{port.adapter}/physfn"):
@@ -82,7 +82,7 @@ def _discover(source: Source) -> Iterator[tuple[str, Link]]:
         interface = _interface(source, port)
         yield (
             key,
-            Link(
+            PortReading(
                 port,
                 address,
                 model,
@@ -108,7 +108,7 @@ def _interface(source: Source, port: rdma.RdmaPort) -> str | None:
     return f"{port.adapter}/net/{names[0]}" if len(names) == 1 else None
 
 
-def _state(source: Source, link: Link) -> LinkState | None:
+def _state(source: Source, link: PortReading) -> LinkState | None:
     state = STATES.get(link.port.state(source))
     if not link.interface:
         return state

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.baselines import ALL_ONES, HOUR, MINUTE, Counter, KnownPort, Limit
 from nodeagent.health.checks.log_rules import LogRule
-from nodeagent.health.checks.port_reader import Link
+from nodeagent.health.checks.port_reader import PortReading
 from nodeagent.model.condition import Condition, Health
 
 
@@ -72,7 +72,9 @@ ADAPTER_FAILED = LogRule(
 )
 
 
-def count(port: KnownPort, link: Link, source: Source, since: float, now: float) -> KnownPort:
+def count(
+    port: KnownPort, link: PortReading, source: Source, since: float, now: float
+) -> KnownPort:
     """What was counted before the port was first seen up is no news."""
     # A link that goes down or trains again makes errors, and that is judged by itself.
     dropped = any(time >= since for time in (*port.drops_seen, *port.drops_counted))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.baselines import ALL_ONES, HOUR, KnownPort
-from nodeagent.health.checks.port_reader import Link
+from nodeagent.health.checks.port_reader import PortReading
 from nodeagent.model.condition import Condition, Health
 
 # So many drops within so many hours, worst first.
@@ -22,7 +22,7 @@ def follow(before: KnownPort | None, port: KnownPort, now: float) -> KnownPort:
     return port
 
 
-def count(port: KnownPort, link: Link, source: Source, since: float) -> KnownPort:
+def count(port: KnownPort, link: PortReading, source: Source, since: float) -> KnownPort:
     """An InfiniBand port also counts the drops that were too short to be seen."""
     value = source.number(f"{link.port.folder}/counters/link_downed")
     if value is None or value in ALL_ONES:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
 from nodeagent.health.checks.baselines import MINUTE, KnownPort, LinkState
-from nodeagent.health.checks.port_reader import Link
+from nodeagent.health.checks.port_reader import PortReading
 from nodeagent.model.condition import Condition, Health
 
 SHARED_AMONG_NAMESPACES = "/sys/module/ib_core/parameters/netns_mode"
@@ -42,7 +42,7 @@ STARTING = Condition(
 
 
 def follow(
-    known: Mapping[str, KnownPort], links: Mapping[str, Link], source: Source, now: float
+    known: Mapping[str, KnownPort], links: Mapping[str, PortReading], source: Source, now: float
 ) -> dict[str, KnownPort]:
     """A port whose state cannot be read stays as it was."""
     ports = {
@@ -68,7 +68,7 @@ def follow(
 def still_awaited(
     awaited: Mapping[str, KnownPort],
     newly_up: Mapping[str, KnownPort],
-    links: Mapping[str, Link],
+    links: Mapping[str, PortReading],
     source: Source,
 ) -> dict[str, KnownPort]:
     """The ports of earlier boots that are not up. A new one of its model stands in for one."""
@@ -97,7 +97,7 @@ def is_needed(port: KnownPort, ports: Collection[KnownPort]) -> bool:
     return not port.for_management and not any(better)
 
 
-def _next_state(port: KnownPort, link: Link) -> LinkState:
+def _next_state(port: KnownPort, link: PortReading) -> LinkState:
     if link.state == "down" and port.has_interface and not link.interface:
         return "off"  # It has moved into a pod.
     # An interface that is switched on again takes a moment to find its link.
@@ -111,7 +111,7 @@ def judge(port: KnownPort, now: float) -> Iterator[Condition]:
         yield replace(found, subject=port.name, health=Health.UNHEALTHY if stuck else found.health)
 
 
-def _was_handed_over(port: KnownPort, links: Mapping[str, Link], source: Source) -> bool:
+def _was_handed_over(port: KnownPort, links: Mapping[str, PortReading], source: Source) -> bool:
     """A working port also vanishes when it joins a bond, or moves to a pod's network namespace."""
     if not (address := port.pci_address):
         return False

@@ -17,7 +17,7 @@ NO_VERDICT = {"check_crashed", "check_not_run", "check_timed_out"}
 RUN_IT = "Run `nodeagent check --run`, and see that nodeagent-check.timer is active."
 
 
-class Result(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     check: str
     """Its name in the settings."""
     conditions: tuple[Condition, ...]
@@ -59,12 +59,12 @@ class Result(Struct, frozen=True):
 
 class Results(Struct, frozen=True):
     format_version: int = FORMAT_VERSION
-    results: dict[str, Result] = {}
+    results: dict[str, CheckResult] = {}
 
 
 def judge(
-    results: Mapping[str, Result],
-    failures: Mapping[str, Result],
+    results: Mapping[str, CheckResult],
+    failures: Mapping[str, CheckResult],
     disks: Container[str],
     wanted: HealthSettings,
     now: float,

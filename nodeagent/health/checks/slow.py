@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from nodeagent import state
 from nodeagent.disks.status import Storage
 from nodeagent.health.checks import nvme_smart, results, scripts
-from nodeagent.health.checks.results import Result, Results
-from nodeagent.health.lasting import Lasting, LastingFile
+from nodeagent.health.checks.results import CheckResult, Results
+from nodeagent.health.lasting import LastingFile, LastingHealth
 from nodeagent.log import printable
 from nodeagent.model.condition import Condition
 from nodeagent.settings import Settings
@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 MOST_SCRIPTS = 64
 
-Job = Callable[[], Result | None]
+Job = Callable[[], CheckResult | None]
 """With None, the last result stays until it expires."""
 
 
@@ -35,8 +35,8 @@ def run_slow_checks(
     settings, file = all_settings.health, results.file(root)
     lasting = LastingFile(all_settings.node.state_dir, root)
 
-    def keep(name: str, result: Result) -> None:
-        def noted(known: Lasting) -> Lasting:
+    def keep(name: str, result: CheckResult) -> None:
+        def noted(known: LastingHealth) -> LastingHealth:
             others = {other: it for other, it in known.failures.items() if other != name}
             failures = others | {name: result} if result.failed else others
             return replace(known, failures=failures) if result.failed or result.passed else known
@@ -46,7 +46,7 @@ def run_slow_checks(
         finally:
             save(lambda saved: saved | {name: result})
 
-    def save(change: Callable[[dict[str, Result]], dict[str, Result]]) -> None:
+    def save(change: Callable[[dict[str, CheckResult]], dict[str, CheckResult]]) -> None:
         file.update(lambda saved: Results(results=change(saved.results)))
         if file.problem:
             raise file.problem
@@ -82,12 +82,12 @@ def run_slow_checks(
 
 
 def _smart_jobs(settings: HealthSettings, storage: Storage) -> Iterator[tuple[str, Job]]:
-    def ask(disk: str, device: str) -> Result | None:
+    def ask(disk: str, device: str) -> CheckResult | None:
         if (page := nvme_smart.read_log(device)) is None:
             log.debug("no SMART log", disk=disk, device=device)
             return None
         found = tuple(nvme_smart.judge(disk, page))
-        return Result("nvme_smart", found, time.monotonic() + settings.result_seconds)
+        return CheckResult("nvme_smart", found, time.monotonic() + settings.result_seconds)
 
     for disk in storage.disks if settings.runs("nvme_smart") else ():
         if Path(device := storage.devices.get(disk.index, "")).name.startswith("nvme"):
@@ -95,7 +95,7 @@ def _smart_jobs(settings: HealthSettings, storage: Storage) -> Iterator[tuple[st
 
 
 def _script_jobs(
-    settings: HealthSettings, folder: Path, earlier: dict[str, Result]
+    settings: HealthSettings, folder: Path, earlier: dict[str, CheckResult]
 ) -> Iterator[tuple[str, Job]]:
     named = {f"{SCRIPTS}/{printable(script.name)}": script for script in scripts.find(folder)}
     wanted = [(name, script) for name, script in named.items() if settings.runs(name)]
@@ -108,8 +108,8 @@ def _script_jobs(
 
 
 def _run_script(
-    name: str, script: Path, settings: HealthSettings, earlier: Result | None
-) -> Result | None:
+    name: str, script: Path, settings: HealthSettings, earlier: CheckResult | None
+) -> CheckResult | None:
     if script.name not in settings.boot_checks:
         found = list(scripts.run(script, settings.check_timeout))
         return _result(name, script, found, settings.result_seconds)
@@ -119,9 +119,9 @@ def _run_script(
     return _result(name, script, found, None)
 
 
-def _result(name: str, script: Path, found: list[Condition], seconds: float | None) -> Result:
+def _result(name: str, script: Path, found: list[Condition], seconds: float | None) -> CheckResult:
     expires_at = seconds and time.monotonic() + seconds
-    return Result(name, tuple(found), expires_at, os.fsencode(script), _changed_ns(script))
+    return CheckResult(name, tuple(found), expires_at, os.fsencode(script), _changed_ns(script))
 
 
 def _changed_ns(script: Path) -> int | None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from nodeagent.jobs.checkpoints import plan
 from nodeagent.jobs.checkpoints.manifest import CheckpointError
-from nodeagent.jobs.checkpoints.store import Inventory, Store
+from nodeagent.jobs.checkpoints.store import CheckpointStore, Holdings
 from nodeagent.model.checkpoint import Checkpoint
 
 T = TypeVar("T")
@@ -17,10 +17,10 @@ SECONDS_TO_LIST = 10.0
 SECONDS_WITHOUT_PROGRESS = 600.0
 
 
-def inventory(backup: Store) -> Inventory:
+def inventory(backup: CheckpointStore) -> Holdings:
     """Raise CheckpointError for a share that is not there, which is not an empty one."""
 
-    def look(_: object) -> Inventory:
+    def look(_: object) -> Holdings:
         try:
             backup.folder.parents[2].stat()
             return backup.inventory()
@@ -30,7 +30,7 @@ def inventory(backup: Store) -> Inventory:
     return unless_stalled(look, SECONDS_TO_LIST)
 
 
-def commit(backup: Store, save: Checkpoint, keep: int, *, fresh: bool) -> None:
+def commit(backup: CheckpointStore, save: Checkpoint, keep: int, *, fresh: bool) -> None:
     """Record a checkpoint whose parts are all there, and prune the older ones."""
 
     def record_and_prune(_: object) -> None:

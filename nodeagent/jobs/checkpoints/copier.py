@@ -22,12 +22,12 @@ from nodeagent.jobs.checkpoints.markers import Markers
 from nodeagent.jobs.checkpoints.mesh import Mesh, RemoteCopy, with_signs_of_life
 from nodeagent.jobs.checkpoints.notes import Channel
 from nodeagent.jobs.checkpoints.restore import restore
-from nodeagent.jobs.checkpoints.store import Store, make_private
+from nodeagent.jobs.checkpoints.store import CheckpointStore, make_private
 from nodeagent.jobs.checkpoints.work_folder import WorkFolder
-from nodeagent.jobs.checkpoints.worker import Site, Worker
+from nodeagent.jobs.checkpoints.worker import CopyWorker, Site
 from nodeagent.jobs.peers.errors import PeerError
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import Link
+from nodeagent.jobs.peers.link import PeerLink
 from nodeagent.jobs.peers.server import Server
 from nodeagent.model.run import Cause, Fault
 
@@ -49,15 +49,15 @@ class Marked(Struct, frozen=True):
 class Copier:
     def __init__(self, setup: notes.Setup, channel: Channel) -> None:
         self._setup, self._channel = setup, channel
-        self._worker: Worker | None = None
+        self._worker: CopyWorker | None = None
         self._leading: tuple[Lead, Committer] | None = None
         self._reporting = threading.Lock()
         self._trusted: set[str] = set()
-        store, identity = Store(Path(setup.folder)), Identity(setup.secret)
+        store, identity = CheckpointStore(Path(setup.folder)), Identity(setup.secret)
         work = WorkFolder(store).path
         work.mkdir(0o700, exist_ok=True)
         self._mesh = Mesh(setup.node, identity, store, self._obey)
-        backup = Store(Path(setup.backup_folder)) if setup.backup_folder else None
+        backup = CheckpointStore(Path(setup.backup_folder)) if setup.backup_folder else None
         self._site = Site(setup.node, store, backup, Markers(work), partial(RemoteCopy, self._mesh))
         server = Server(identity, lambda key: key in self._trusted, setup.ports)
         self._mesh.serve(server.handlers)
@@ -84,7 +84,7 @@ class Copier:
             self._worker.end()
         with suppress(OSError):
             store.discard_unfinished()
-        worker = Worker(
+        worker = CopyWorker(
             self._site, team, lambda order: self._channel.send(notes.Started(team.id, order))
         )
         worker.started, self._leading = note.started, None
@@ -142,14 +142,14 @@ class Copier:
             markers.rescan()
             self._say("warning", f"{store.folder} was removed, with this node's checkpoints")
 
-    def _flush(self, worker: Worker) -> None:
+    def _flush(self, worker: CopyWorker) -> None:
         try:
             self._report(worker, wait=False)
             self._report(worker, wait=True)
         finally:
             self._channel.send(notes.Flushed(worker.team.id))
 
-    def _report(self, worker: Worker | None, *, wait: bool) -> None:
+    def _report(self, worker: CopyWorker | None, *, wait: bool) -> None:
         """Tell rank 0 of the new markers here or, with `wait`, wait until it has dealt with all."""
         with nullcontext() if wait else self._reporting:
             marked = {} if wait else self._site.markers.take()
@@ -177,7 +177,7 @@ class Copier:
                 else:
                     return
 
-    def _on_marked(self, marked: Marked, link: Link) -> orders.Done:
+    def _on_marked(self, marked: Marked, link: PeerLink) -> orders.Done:
         if not self._leading or self._leading[0].team.id != marked.team:
             raise NodeAgentError("rank 0 is in another attempt")
         committer = self._leading[1]

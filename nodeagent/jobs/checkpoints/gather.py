@@ -16,8 +16,8 @@ from nodeagent.jobs.checkpoints.store import FILES, MANIFEST, PART_PREFIX, part_
 from nodeagent.jobs.checkpoints.transfer import (
     CHUNK_BYTES,
     Chunks,
-    Copy,
     LocalCopy,
+    PartCopy,
     Transfer,
     make_folders,
 )
@@ -66,13 +66,15 @@ def gather(
     transfer, result = Transfer(on_bytes, keeping=False), into / checkpoint.name
     if result.exists():
         raise UsageError(f"{result} exists, and is left as it is", hint="Name another folder.")
-    parts: dict[int, tuple[Manifest, list[Copy]]] = {}
+    parts: dict[int, tuple[Manifest, list[PartCopy]]] = {}
     remote = {
         it: _ranks_on(it, folder, checkpoint, transfer) for it in holders if it.node not in local
     }
     for rank in checkpoint.parts:
         part = part_path(checkpoint.serial, rank)
-        copies: list[Copy] = [LocalCopy(holder, store / part) for holder, store in local.items()]
+        copies: list[PartCopy] = [
+            LocalCopy(holder, store / part) for holder, store in local.items()
+        ]
         copies += (
             SshCopy(where, folder / part) for where, ranks in remote.items() if rank in ranks
         )
@@ -101,7 +103,7 @@ def _ranks_on(
     try:
         with ssh.output_of(where, f"ls {shlex.quote(str(place))}") as output:
             return set(map(int, re.findall(rf"{PART_PREFIX}(\d+)".encode(), output.read())))
-    except ssh.UnreachableError as error:
+    except ssh.SshError as error:
         transfer.unreachable[where.node] = error.message
         return set()
 

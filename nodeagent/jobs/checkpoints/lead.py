@@ -12,7 +12,7 @@ from nodeagent.jobs.checkpoints import backup, orders, plan
 from nodeagent.jobs.checkpoints.manifest import CheckpointError
 from nodeagent.jobs.checkpoints.orders import Ask, Failed, Order, Reply
 from nodeagent.jobs.checkpoints.plan import BACKUP, Stock, Team
-from nodeagent.jobs.checkpoints.store import Inventory
+from nodeagent.jobs.checkpoints.store import Holdings
 from nodeagent.jobs.checkpoints.worker import Site
 from nodeagent.model.checkpoint import Catalog, CatalogEntry, Checkpoint, CheckpointState, to_ranges
 from nodeagent.settings.checkpoints import CheckpointSettings
@@ -80,19 +80,19 @@ class Lead:
 
     def take_stock(self) -> list[str]:
         """Find out what is where. Returns the nodes that have answered."""
-        replies = self.order(orders.Survey(), self.team.nodes)
+        replies = self.order(orders.ListHoldings(), self.team.nodes)
         for _ in range(3):  # A standby may hear of the attempt a moment later.
             silent = [
                 node
                 for node in self.standbys()
                 if not isinstance(replies.get(node), orders.Surveyed)
             ]
-            replies |= self.offer(orders.Survey(), silent)
+            replies |= self.offer(orders.ListHoldings(), silent)
             if not any(isinstance(reply, Failed) for reply in replies.values()):
                 break
             self.ended.wait(SECONDS_BETWEEN_TRIES)
         surveyed = {node: it for node, it in replies.items() if isinstance(it, orders.Surveyed)}
-        inventories: dict[str, Inventory] = {node: it.inventory for node, it in surveyed.items()}
+        inventories: dict[str, Holdings] = {node: it.inventory for node, it in surveyed.items()}
         listed = (it for it in self.catalog.entries if it.state != CheckpointState.COPYING)
         self.stock = Stock({it.checkpoint.serial: it.checkpoint for it in listed})
         try:
@@ -149,6 +149,6 @@ class Lead:
         answering = (
             node
             for node in sorted(self.standbys())
-            if isinstance(self.offer(orders.Survey(), [node])[node], orders.Surveyed)
+            if isinstance(self.offer(orders.ListHoldings(), [node])[node], orders.Surveyed)
         )
         return plan.keepers(self.team, answering, self.settings.copies)

@@ -13,13 +13,13 @@ from msgspec import Struct
 
 from nodeagent.jobs.checkpoints.manifest import MAX_MANIFEST_BYTES, File
 from nodeagent.jobs.checkpoints.orders import Failed, Order, Reply
-from nodeagent.jobs.checkpoints.store import Store
+from nodeagent.jobs.checkpoints.store import CheckpointStore
 from nodeagent.jobs.checkpoints.transfer import CHUNK_BYTES, Chunks, LocalCopy
 from nodeagent.jobs.peers.client import Peer, connect
 from nodeagent.jobs.peers.errors import PeerError, PeerFailedError, PeerSilentError
 from nodeagent.jobs.peers.handlers import Handlers
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import LENGTH, Link
+from nodeagent.jobs.peers.link import LENGTH, PeerLink
 from nodeagent.model.checkpoint import Serial
 from nodeagent.model.run import Contact, Rank
 
@@ -32,7 +32,7 @@ SECONDS_BETWEEN_SIGNS = 2
 FILES_AT_ONCE = 1000
 
 
-class Relay(Struct, frozen=True):
+class RelayedOrder(Struct, frozen=True):
     team: str
     order: Order
     age: float
@@ -67,14 +67,14 @@ class Mesh:
         self,
         node: str,
         identity: Identity,
-        store: Store,
+        store: CheckpointStore,
         obey: Callable[[str, Order, float], Reply],
     ) -> None:
         self.contacts: Mapping[str, Contact] = {}
         self._node, self._identity, self._store, self._obey = node, identity, store, obey
 
     def serve(self, handlers: Handlers) -> None:
-        handlers.add(Relay, self._pass_on)
+        handlers.add(RelayedOrder, self._pass_on)
         handlers.add(ReadManifest, self._send_manifest)
         handlers.add(ReadFiles, self._send_files)
 
@@ -95,7 +95,7 @@ class Mesh:
                 pass
             return answer
 
-    def connect(self, node: str) -> Link:
+    def connect(self, node: str) -> PeerLink:
         if not (contact := self.contacts.get(node)):
             raise PeerSilentError("it is not in the run")
         link = connect(self._identity, Peer.of(contact, copier=True), SECONDS_TO_CONNECT)
@@ -109,7 +109,9 @@ class Mesh:
         for position, head in enumerate(nodes):
             below = tuple(nodes[position + 1 :])
             try:
-                answer = self.call(head, Relay(team, order, time.time() - dated, below), Replies)
+                answer = self.call(
+                    head, RelayedOrder(team, order, time.time() - dated, below), Replies
+                )
             except PeerError as error:
                 failed[head] = Failed(error.message, passing=True)
             else:
@@ -118,17 +120,17 @@ class Mesh:
                 return failed | {node: answer.replies.get(node, lacking) for node in (head, *below)}
         return failed
 
-    def _pass_on(self, relay: Relay, link: Link) -> Replies:
+    def _pass_on(self, relay: RelayedOrder, link: PeerLink) -> Replies:
         dated, nodes = time.time() - relay.age, (self._node, *relay.others)
         return Replies(
             with_signs_of_life(link, lambda: self.ask(relay.team, relay.order, nodes, dated))
         )
 
-    def _send_manifest(self, request: ReadManifest, link: Link) -> None:
+    def _send_manifest(self, request: ReadManifest, link: PeerLink) -> None:
         data = LocalCopy(self._node, self._store.part(request.serial, request.rank)).manifest()
         link.write(LENGTH.pack(len(data)) + data)
 
-    def _send_files(self, request: ReadFiles, link: Link) -> None:
+    def _send_files(self, request: ReadFiles, link: PeerLink) -> None:
         """Each file is pieces with their lengths, and then an empty piece."""
         copy = LocalCopy(self._node, self._store.part(request.serial, request.rank))
         pending = bytearray()
@@ -146,7 +148,7 @@ class Mesh:
         link.write(bytes(pending))
 
 
-def with_signs_of_life(link: Link, work: Callable[[], T]) -> T:
+def with_signs_of_life(link: PeerLink, work: Callable[[], T]) -> T:
     with ThreadPoolExecutor(1) as pool:
         result: Future[T] = pool.submit(work)
         while not wait([result], SECONDS_BETWEEN_SIGNS).done:
@@ -182,7 +184,7 @@ class RemoteCopy:
                 yield from ((file, chunks(file.size)) for file in batch)
 
 
-def _length(link: Link, most: int) -> int:
+def _length(link: PeerLink, most: int) -> int:
     (length,) = LENGTH.unpack(link.read(LENGTH.size))
     if length > most:
         raise PeerFailedError("it sent more than the manifest allows")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from nodeagent.jobs.checkpoints.plan import Holders
-from nodeagent.jobs.checkpoints.store import Inventory
+from nodeagent.jobs.checkpoints.store import Holdings
 from nodeagent.jobs.checkpoints.work_folder import Pinned
 from nodeagent.model.checkpoint import Checkpoint, Layout, Serial, check_name
 from nodeagent.model.run import Fault
@@ -18,7 +18,7 @@ class Message(Struct, frozen=True, tag=True):
     pass
 
 
-class Survey(Message, frozen=True):
+class ListHoldings(Message, frozen=True):
     """Say what your store holds."""
 
 
@@ -95,7 +95,7 @@ class Tidy(Message, frozen=True):
         check_name(self.name)
 
 
-Order = Survey | Fetch | Start | Pin | Seal | Hold | BackUp | Commit | Prune | Drop | Tidy
+Order = ListHoldings | Fetch | Start | Pin | Seal | Hold | BackUp | Commit | Prune | Drop | Tidy
 
 
 class Done(Message, frozen=True):
@@ -109,7 +109,7 @@ class Failed(Message, frozen=True):
 
 
 class Surveyed(Message, frozen=True):
-    inventory: Inventory
+    inventory: Holdings
     folder: str
 
 

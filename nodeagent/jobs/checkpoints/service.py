@@ -18,7 +18,7 @@ from nodeagent.jobs.checkpoints import notes
 from nodeagent.jobs.checkpoints.notes import Channel
 from nodeagent.jobs.checkpoints.orders import Start
 from nodeagent.jobs.checkpoints.plan import Team
-from nodeagent.jobs.checkpoints.store import Store, make_private, run_folder
+from nodeagent.jobs.checkpoints.store import CheckpointStore, make_private, run_folder
 from nodeagent.jobs.checkpoints.work_folder import WorkFolder
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.jobs.run.preflight import user_name
@@ -212,7 +212,7 @@ class CheckpointService:
                         time.sleep(RETRY_SECONDS)
 
 
-def _open_store(settings: Settings, node: Member | Spare) -> Store:
+def _open_store(settings: Settings, node: Member | Spare) -> CheckpointStore:
     if not (base := settings.checkpoints.dir or next(iter(node.advertisement.scratch_dirs), None)):
         raise NodeAgentError(
             f"--checkpoints needs a local SSD, and {node.node} has none mounted",
@@ -226,6 +226,6 @@ def _open_store(settings: Settings, node: Member | Spare) -> Store:
         raise NodeAgentError(
             f"cannot keep checkpoints in {base}: {error.strerror}", hint=hint
         ) from error
-    store = Store(folder)
+    store = CheckpointStore(folder)
     store.check_format()
     return store

@@ -32,7 +32,7 @@ PART_PREFIX = "rank-"
 MOST_SYNCED_SINGLY = 64
 
 
-class Inventory(Struct, frozen=True):
+class Holdings(Struct, frozen=True):
     """What one store holds."""
 
     checkpoints: tuple[Checkpoint, ...] = ()
@@ -77,7 +77,7 @@ def part_path(serial: int, rank: int) -> Path:
     return Path(STORE, str(serial), f"{PART_PREFIX}{rank}")
 
 
-class Store:
+class CheckpointStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._trash = folder / "trash"
@@ -89,7 +89,7 @@ class Store:
         """Return the folder of links to the program's files, which lasts until they are copied."""
         return self._checkpoint(serial) / "pinned"
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> Holdings:
         checkpoints, parts, unreadable = [], {}, {}
         for serial in self.serials():
             folders = self._checkpoint(serial).glob(f"{PART_PREFIX}*/{MANIFEST}")
@@ -100,7 +100,7 @@ class Store:
                     checkpoints.append(record.checkpoint)
             except (NodeAgentError, OSError) as error:
                 unreadable[serial] = str(error)
-        return Inventory(tuple(checkpoints), parts, unreadable)
+        return Holdings(tuple(checkpoints), parts, unreadable)
 
     def serials(self) -> list[int]:
         with suppress(FileNotFoundError):

@@ -17,7 +17,7 @@ WRITE_BEHIND_BYTES = 32 * 2**20
 Chunks = Iterable[bytes | memoryview]
 
 
-class Copy(Protocol):
+class PartCopy(Protocol):
     """One holder's copy of one part. A holder that is out of reach raises UnavailableError."""
 
     holder: str
@@ -84,7 +84,7 @@ class Transfer:
         """For each holder with a bad copy, a file that is missing or has the wrong bytes."""
         self.unreachable: dict[str, str] = {}
 
-    def manifest(self, copies: Iterable[Copy], name: str) -> Manifest | None:
+    def manifest(self, copies: Iterable[PartCopy], name: str) -> Manifest | None:
         for copy in self._reachable(copies):
             try:
                 if found := manifests.decode(copy.manifest(), name):
@@ -106,7 +106,9 @@ class Transfer:
                 good.add(file.path)
         return [file for file in files if file.path not in good]
 
-    def fetch(self, folder: Path, files: Sequence[File], copies: Iterable[Copy]) -> Sequence[File]:
+    def fetch(
+        self, folder: Path, files: Sequence[File], copies: Iterable[PartCopy]
+    ) -> Sequence[File]:
         """Take each file from the first copy that has it right, and return those that none has."""
         for copy in self._reachable(copies) if files else ():
             done: set[str] = set()
@@ -159,7 +161,7 @@ class Transfer:
             os.close(descriptor)
         return digest.hexdigest()
 
-    def _reachable(self, copies: Iterable[Copy]) -> Iterator[Copy]:
+    def _reachable(self, copies: Iterable[PartCopy]) -> Iterator[PartCopy]:
         return (copy for copy in copies if copy.holder not in self.unreachable)
 
 

@@ -25,7 +25,7 @@ from nodeagent.jobs.checkpoints.manifest import (
     check_path,
 )
 from nodeagent.jobs.checkpoints.markers import SUFFIX
-from nodeagent.jobs.checkpoints.store import Store, remove
+from nodeagent.jobs.checkpoints.store import CheckpointStore, remove
 from nodeagent.jobs.checkpoints.transfer import Transfer, read_chunks
 
 WORK = "work"
@@ -43,7 +43,7 @@ class Pinned(Struct, frozen=True):
 
 
 class WorkFolder:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: CheckpointStore) -> None:
         self.path = store.folder / WORK
         self._store = store
 

@@ -12,8 +12,14 @@ from nodeagent.jobs.checkpoints.manifest import CheckpointError, File, Manifest,
 from nodeagent.jobs.checkpoints.markers import Markers
 from nodeagent.jobs.checkpoints.orders import Copied, Done, Failed, Order, Reply
 from nodeagent.jobs.checkpoints.plan import BACKUP, Holders, Team
-from nodeagent.jobs.checkpoints.store import FILES, MANIFEST, Store, make_private, remove
-from nodeagent.jobs.checkpoints.transfer import Copy, LocalCopy, Transfer, make_folders, read_files
+from nodeagent.jobs.checkpoints.store import FILES, MANIFEST, CheckpointStore, make_private, remove
+from nodeagent.jobs.checkpoints.transfer import (
+    LocalCopy,
+    PartCopy,
+    Transfer,
+    make_folders,
+    read_files,
+)
 from nodeagent.jobs.checkpoints.work_folder import Pinned, WorkFolder, copy_pinned, summarize
 from nodeagent.model.checkpoint import Checkpoint
 
@@ -25,13 +31,15 @@ class Site(NamedTuple):
     """What a node has to work with."""
 
     node: str
-    store: Store
-    backup: Store | None
+    store: CheckpointStore
+    backup: CheckpointStore | None
     markers: Markers
-    remote_copy: Callable[[str, int, int], Copy]
+    remote_copy: Callable[[str, int, int], PartCopy]
     """Gives another node's copy, by serial number and rank."""
 
-    def copies(self, serial: int, rank: int, holders: Sequence[str], spread: int = 0) -> list[Copy]:
+    def copies(
+        self, serial: int, rank: int, holders: Sequence[str], spread: int = 0
+    ) -> list[PartCopy]:
         """Return the copies of a part, in the order in which to try them."""
         stores = {self.node: self.store, BACKUP: self.backup}
         return [
@@ -48,7 +56,7 @@ class _Save(NamedTuple):
     pinned: Pinned
 
 
-class Worker:
+class CopyWorker:
     """Orders come on several threads. `on_start` is called once, with the `Start`."""
 
     def __init__(self, site: Site, team: Team, on_start: Callable[[orders.Start], None]) -> None:
@@ -88,7 +96,7 @@ class Worker:
 
     def _carry_out(self, order: Order, dated: float) -> Reply | None:  # noqa: C901
         match order:
-            case orders.Survey():
+            case orders.ListHoldings():
                 return orders.Surveyed(self._store.inventory(), str(self._store.folder))
             case orders.Fetch():
                 return self._fetch(order)
@@ -212,7 +220,7 @@ class Worker:
 
         return backup.unless_stalled(copy)
 
-    def _hold(self, order: orders.Hold, store: Store, transfer: Transfer) -> Copied:
+    def _hold(self, order: orders.Hold, store: CheckpointStore, transfer: Transfer) -> Copied:
         lost = []
         for rank in order.wanted.get(self._site.node, ()):
             part = store.part(order.checkpoint.serial, rank)
@@ -224,7 +232,9 @@ class Worker:
                     remove(part)
         return _outcome(transfer, lost)
 
-    def _hold_part(self, order: orders.Hold, rank: int, store: Store, transfer: Transfer) -> bool:
+    def _hold_part(
+        self, order: orders.Hold, rank: int, store: CheckpointStore, transfer: Transfer
+    ) -> bool:
         checkpoint = order.checkpoint
         files = store.part(checkpoint.serial, rank) / FILES
         copies = self._copies(checkpoint, rank, order.holders)
@@ -254,7 +264,7 @@ class Worker:
                 f"{-(-needed // MIB)} MiB, and {store.folder} has {free // MIB} MiB free"
             )
 
-    def _copies(self, checkpoint: Checkpoint, rank: int, holders: Holders) -> list[Copy]:
+    def _copies(self, checkpoint: Checkpoint, rank: int, holders: Holders) -> list[PartCopy]:
         return self._site.copies(checkpoint.serial, rank, holders.get(rank, ()), self._rank or 0)
 
     def _transfer(self, *, keeping: bool) -> Transfer:

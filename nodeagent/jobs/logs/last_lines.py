@@ -18,7 +18,7 @@ from nodeagent.jobs.peers.client import Peer, connect
 from nodeagent.jobs.peers.errors import PeerError, PeerFailedError, PeerRefusedError
 from nodeagent.jobs.peers.handlers import Handlers
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import Link
+from nodeagent.jobs.peers.link import PeerLink
 from nodeagent.model.run import Incident, Run, RunState
 
 log = structlog.get_logger()
@@ -90,7 +90,7 @@ class LastLines:
                     raise
             time.sleep(random.uniform(0.1, 1))
 
-    def _answer(self, request: TailRequest, link: Link) -> None:
+    def _answer(self, request: TailRequest, link: PeerLink) -> None:
         if (output := self._logs.end_of(request.attempt)) is None:
             raise NodeAgentError(f"its node has no output of attempt {request.attempt}")
         link.send(TailReply("\n".join(last_lines(output)).encode()))

@@ -13,7 +13,7 @@ from nodeagent.jobs.peers.errors import (
     PeerSilentError,
 )
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, Link, Message, as_peer_errors
+from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, MessageT, PeerLink, as_peer_errors
 from nodeagent.model.run import Contact
 
 
@@ -30,7 +30,7 @@ class Peer(Struct, frozen=True, array_like=True):
         return cls(contact.host, (*contact.peer_ports, 0, 0)[copier], contact.session)
 
 
-def connect(identity: Identity, peer: Peer, timeout: float) -> Link:
+def connect(identity: Identity, peer: Peer, timeout: float) -> PeerLink:
     """Open a link, on which each step may take `timeout` seconds."""
     try:
         context = identity.context(peer.key, server=False)
@@ -39,7 +39,7 @@ def connect(identity: Identity, peer: Peer, timeout: float) -> Link:
     with _dial(peer, timeout) as plain, as_peer_errors(), ExitStack() as on_failure:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         plain.sendall(GREETING.pack(PROTOCOL, identity.key.encode()))
-        link = Link(on_failure.enter_context(context.wrap_socket(plain)), peer.key, timeout)
+        link = PeerLink(on_failure.enter_context(context.wrap_socket(plain)), peer.key, timeout)
         on_failure.pop_all()
         return link
 
@@ -66,15 +66,15 @@ def _dial(peer: Peer, timeout: float) -> socket.socket:
         raise PeerSilentError(f"{where} cannot be found: {error}") from None
 
 
-class Client:
+class PeerClient:
     """Asks one peer again and again, over a link that it keeps open. For one thread at a time."""
 
     def __init__(self, identity: Identity, peer: Peer) -> None:
         self.peer = peer
         self._identity = identity
-        self._link: Link | None = None
+        self._link: PeerLink | None = None
 
-    def ask(self, request: Struct, reply: type[Message], timeout: float) -> Message:
+    def ask(self, request: Struct, reply: type[MessageT], timeout: float) -> MessageT:
         """Return the peer's reply. The request may arrive twice, and must be harmless if it does.
 
         A link that has been closed is dialled again at once: only that tells if the peer has died.
@@ -96,7 +96,9 @@ class Client:
             self._link.close()
         self._link = None
 
-    def _ask_on(self, link: Link, request: Struct, reply: type[Message], timeout: float) -> Message:
+    def _ask_on(
+        self, link: PeerLink, request: Struct, reply: type[MessageT], timeout: float
+    ) -> MessageT:
         try:
             link.set_timeout(timeout)
             return link.ask(request, reply)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers.errors import PeerError, PeerHungUpError, PeerSilentError
-from nodeagent.jobs.peers.link import Failure, Link, Message
+from nodeagent.jobs.peers.link import Failure, MessageT, PeerLink
 
 log = structlog.get_logger()
 
@@ -22,10 +22,12 @@ class Handlers:
     """What a service does for each type of request."""
 
     def __init__(self) -> None:
-        self._by_type: dict[type[Struct], Callable[[Any, Link], Struct | None]] = {}
+        self._by_type: dict[type[Struct], Callable[[Any, PeerLink], Struct | None]] = {}
         self._room = threading.BoundedSemaphore(MAX_LINKS)
 
-    def add(self, kind: type[Message], handler: Callable[[Message, Link], Struct | None]) -> None:
+    def add(
+        self, kind: type[MessageT], handler: Callable[[MessageT, PeerLink], Struct | None]
+    ) -> None:
         """Answer requests of this type with what the handler returns.
 
         A handler that streams uses the link itself. A `NodeAgentError` or an `OSError` that it
@@ -33,7 +35,7 @@ class Handlers:
         """
         self._by_type[kind] = handler
 
-    def serve(self, link: Link) -> None:
+    def serve(self, link: PeerLink) -> None:
         """Take over the link, and return at once."""
         if not self._room.acquire(blocking=False):
             link.close()
@@ -44,7 +46,7 @@ class Handlers:
             self._room.release()
             link.close()
 
-    def _answer(self, link: Link) -> None:
+    def _answer(self, link: PeerLink) -> None:
         try:
             while True:
                 link.set_timeout(IDLE_SECONDS)

@@ -26,7 +26,7 @@ GREETING = struct.Struct(f"!{len(PROTOCOL)}s{KEY_LENGTH}s")
 LENGTH = struct.Struct("!I")
 MAX_MESSAGE_BYTES = 4 * 2**20
 
-Message = TypeVar("Message", bound=Struct)
+MessageT = TypeVar("MessageT", bound=Struct)
 
 
 class Envelope(Struct, frozen=True, array_like=True):
@@ -40,7 +40,7 @@ class Failure(Struct, frozen=True):
     message: str
 
 
-class Link:
+class PeerLink:
     """A connection to a peer that has proved its key. One thread uses it at a time.
 
     Every method raises a `PeerError` on failure, after which the link is of no more use.
@@ -71,7 +71,7 @@ class Link:
         poll.register(self._connection, select.POLLRDHUP)
         poll.poll(seconds * 1000)
 
-    def ask(self, request: Struct, reply: type[Message]) -> Message:
+    def ask(self, request: Struct, reply: type[MessageT]) -> MessageT:
         self.send(request)
         return self.receive(reply)
 
@@ -81,7 +81,7 @@ class Link:
             raise PeerFailedError(f"a message of {len(packed)} bytes is too long to send")
         self.write(LENGTH.pack(len(packed)) + packed)
 
-    def receive(self, *expected: type[Message]) -> Message:
+    def receive(self, *expected: type[MessageT]) -> MessageT:
         """Return the next message, which must be of one of these types."""
         (length,) = LENGTH.unpack(self.read(LENGTH.size))
         if length > MAX_MESSAGE_BYTES:

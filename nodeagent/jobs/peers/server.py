@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers.handlers import IDLE_SECONDS, Handlers
 from nodeagent.jobs.peers.keys import Identity
-from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, Link
+from nodeagent.jobs.peers.link import GREETING, KNOCK, PROTOCOL, PeerLink
 
 MAX_CALLERS = 128
 SECONDS_TO_PROVE = 10
@@ -110,7 +110,7 @@ class Server:
         try:
             if isinstance(caller.connection, ssl.SSLSocket):
                 caller.connection.do_handshake()
-                self.handlers.serve(Link(caller.connection, caller.key, IDLE_SECONDS))
+                self.handlers.serve(PeerLink(caller.connection, caller.key, IDLE_SECONDS))
             else:
                 self._read_greeting(caller)
         except (BlockingIOError, ssl.SSLWantReadError):

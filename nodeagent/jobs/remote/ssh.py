@@ -43,7 +43,7 @@ class Destination(NamedTuple):
         return list(dict.fromkeys(filter(None, self)))
 
 
-class UnreachableError(UnavailableError):
+class SshError(UnavailableError):
     def __init__(self, node: str, said: str) -> None:
         super().__init__(
             f"ssh cannot reach {node}: {last_line(said) or 'it gave no reason'}",
@@ -86,7 +86,7 @@ def output_of(where: Destination, script: str) -> Iterator[IO[bytes]]:
                 process.kill()
         if UNKNOWN_NAME not in said:
             break
-    raise UnreachableError(where.node, said)
+    raise SshError(where.node, said)
 
 
 def destination(registry: Registry, node: str) -> Destination:

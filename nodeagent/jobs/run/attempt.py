@@ -11,7 +11,7 @@ from nodeagent.jobs.checkpoints.service import CheckpointService
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.jobs.run import offers
 from nodeagent.jobs.run.program import OnEnd, Program
-from nodeagent.jobs.run.registry_io import Callback
+from nodeagent.jobs.run.registry_io import TimedCallback
 from nodeagent.model.node import Member, Spare
 from nodeagent.model.run import Cause, Fault, Run, RunState, Spec
 
@@ -49,7 +49,7 @@ class Attempts:
         program: Program,
         identity: Identity,
         lock: int,
-        post: Callable[[Callback], None],
+        post: Callable[[TimedCallback], None],
     ) -> None:
         self._argv, self._config, self._program = argv, config, program
         self._lock, self._post = lock, post

@@ -18,7 +18,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_PTRACER = 0x59616D61
 
-Process = tuple[dict[str, str], list[int]]
+ProcessSpec = tuple[dict[str, str], list[int]]
 """Its environment, and the CPUs to keep it on, if any."""
 
 

@@ -35,7 +35,7 @@ class KeptCommand:
     def __init__(
         self,
         argv: Sequence[str],
-        processes: list[keeper.Process],
+        processes: list[keeper.ProcessSpec],
         relay: Relay,
         *,
         locks: Sequence[int],

@@ -107,7 +107,7 @@ class Program:
             if ends:
                 on_end(*ends[0])
 
-        process: keeper.Process = self._inherited(), []
+        process: keeper.ProcessSpec = self._inherited(), []
         relay = self.logs.for_preparing()
         self._run(["sh", "-c", command], [process], relay, lock, ended, gone, own_handler=True)
 
@@ -170,7 +170,7 @@ class Program:
     def _run(
         self,
         argv: Sequence[str],
-        processes: list[keeper.Process],
+        processes: list[keeper.ProcessSpec],
         relay: Relay,
         locks: Sequence[int],
         on_end: OnEnd,

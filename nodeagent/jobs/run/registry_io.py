@@ -30,7 +30,7 @@ LEADER_FOLLOW_SECONDS = 10
 SECONDS_TO_CLOSE = 2
 
 
-Callback = Callable[[float], None]
+TimedCallback = Callable[[float], None]
 """What the supervisor's own thread is to do with something that happened, given the time."""
 
 
@@ -39,7 +39,7 @@ class RegistryIO:
         self,
         settings: Settings,
         machine: StateMachine,
-        post: Callable[[Callback], None],
+        post: Callable[[TimedCallback], None],
         on_node: Callable[[Member | Spare | str, float], None],
     ) -> None:
         self.seconds_between_looks = RETRY_SECONDS

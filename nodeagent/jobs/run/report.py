@@ -13,7 +13,7 @@ from nodeagent.registry.checkpoints import list_catalogs
 from nodeagent.registry.runs import BadRunError, Runs
 
 
-class Report(NamedTuple):
+class RunReport(NamedTuple):
     name: str
     state: str
     """The run's, or `abandoned` for one that has not ended and has no node left."""
@@ -41,7 +41,7 @@ class Report(NamedTuple):
     """For each incident, the seconds of training since the checkpoint that the run resumed from."""
 
 
-def reports(registry: Registry, name: str | None) -> tuple[list[Report], list[str]]:
+def reports(registry: Registry, name: str | None) -> tuple[list[RunReport], list[str]]:
     """Of the named run or of all, and why any other cannot be read."""
     if name:
         if found := _report(registry, name):
@@ -56,7 +56,7 @@ def reports(registry: Registry, name: str | None) -> tuple[list[Report], list[st
     return list(filter(None, readable)), problems
 
 
-def _report(registry: Registry, name: str) -> Report | None:
+def _report(registry: Registry, name: str) -> RunReport | None:
     runs = registry.runs()
     if (run := runs.read(name).run) is None:
         return None
@@ -73,7 +73,7 @@ def _report(registry: Registry, name: str) -> Report | None:
     catalogs = list_catalogs(registry, name) if run.spec.checkpoints else []
     catalog = next((each for each in catalogs if each.run_id == run.id), None)
     latest = catalog.latest if catalog else None
-    return Report(
+    return RunReport(
         name,
         run.state if ended or present else "abandoned",
         run.spec.framework,

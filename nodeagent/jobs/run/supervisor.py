@@ -20,7 +20,7 @@ from nodeagent.jobs.run import offers, preflight
 from nodeagent.jobs.run.attempt import Attempts
 from nodeagent.jobs.run.effects import Proposal
 from nodeagent.jobs.run.program import HUNG_EXIT_CODE, Program
-from nodeagent.jobs.run.registry_io import Callback, RegistryIO
+from nodeagent.jobs.run.registry_io import RegistryIO, TimedCallback
 from nodeagent.jobs.run.state_machine import SECONDS_TO_DIE, StateMachine
 from nodeagent.jobs.run.watcher import Ping, Pong, Watcher
 from nodeagent.model.node import Member, Spare
@@ -53,7 +53,7 @@ class Supervisor:
         offers.check_per_device(spec, self._node)
         lock = stack.enter_context(preflight.lock_run(settings)).fileno()
         self._spec, self._config, self._settings = spec, config, settings.supervisor
-        self._inbox: SimpleQueue[Callback] = SimpleQueue()
+        self._inbox: SimpleQueue[TimedCallback] = SimpleQueue()
         self._signalled, self._absence = False, ""
         self._preparing = bool(self._settings.prepare)
         self._known: Run | None = None

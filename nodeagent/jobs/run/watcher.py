@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from msgspec import Struct
 
-from nodeagent.jobs.peers.client import Client, Peer, knock
+from nodeagent.jobs.peers.client import Peer, PeerClient, knock
 from nodeagent.jobs.peers.errors import PeerError, PeerHungUpError, PeerRefusedError
 from nodeagent.jobs.peers.keys import Identity
 from nodeagent.model.run import Contact, Reach
@@ -54,7 +54,7 @@ class Watcher:
             ).start()
 
     def _run(self, peer: Contact, ended: threading.Event) -> None:
-        client, answered, silent_for = Client(self._identity, Peer.of(peer)), False, 0.0
+        client, answered, silent_for = PeerClient(self._identity, Peer.of(peer)), False, 0.0
         told: Reach | None = None
         while not ended.is_set():
             began, refused = time.monotonic(), False
@@ -75,7 +75,7 @@ class Watcher:
                 ended.wait(SECONDS_BETWEEN_DIALS)
         client.close()
 
-    def _ping(self, client: Client) -> None:
+    def _ping(self, client: PeerClient) -> None:
         try:
             self._on_version(client.ask(Ping(), Pong, SECONDS_TO_ANSWER).version)
         except PeerHungUpError:

@@ -17,7 +17,7 @@ from nodeagent.registry import history, records
 from nodeagent.registry.kubernetes import expiry
 from nodeagent.registry.kubernetes.names import Name, Role, escaped
 from nodeagent.registry.kubernetes.objects import Content, Object
-from nodeagent.registry.kubernetes.space import Entry, NodeObjects, Space
+from nodeagent.registry.kubernetes.space import NodeObjects, ObjectField, Space
 from nodeagent.registry.records import Record, SpareRecord
 from nodeagent.registry.stored import Update
 
@@ -74,7 +74,7 @@ def brief_of(space: Space, lease: Object) -> Member | None:
     """The member as its task's Lease shows it, without regard to a lapse. None if not whole."""
     with suppress(KeyError, ValueError):
         brief = base64.b64decode(lease.fields["brief"])
-        member = records.decode_brief(Entry(f"/{lease.holder}", brief))
+        member = records.decode_brief(ObjectField(f"/{lease.holder}", brief))
         if member and member.node == lease.holder and lease.label("node") == escaped(member.node):
             return member if space.names.task(member.job, member.task).text == lease.name else None
     return None

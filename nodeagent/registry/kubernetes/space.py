@@ -30,7 +30,7 @@ from nodeagent.settings.cluster import RegistrySettings
 T = TypeVar("T")
 
 
-class Entry(NamedTuple):
+class ObjectField(NamedTuple):
     key: str
     value: bytes
 
@@ -77,7 +77,7 @@ class Space:
 
     def parse(self, name: str, config_map: Object | None) -> NodeObjects:
         data = config_map.data if config_map else {}
-        entries = {part: Entry(self.key(name), text.encode()) for part, text in data.items()}
+        entries = {part: ObjectField(self.key(name), text.encode()) for part, text in data.items()}
         stored: Record | Spare | BadRecord | None = None
         if "record" in entries:
             stored = records.or_bad(records.decode, entries["record"])

@@ -29,12 +29,12 @@ class Vacancies(msgspec.Struct, frozen=True):
     """The lowest tasks whose holders are down."""
 
 
-class Survey(msgspec.Struct, frozen=True):
+class ClusterSurvey(msgspec.Struct, frozen=True):
     census: Census
     jobs: dict[str, Vacancies]
 
 
-def survey(space: Space, max_age: float) -> Survey:
+def survey(space: Space, max_age: float) -> ClusterSurvey:
     api, name = space.api, space.names.name(Role.SURVEY)
     shared = api.get(name)
     if shared and (known := _decoded(shared)):
@@ -55,7 +55,7 @@ def survey(space: Space, max_age: float) -> Survey:
     return found
 
 
-def _taken_from(table: Table) -> Survey:
+def _taken_from(table: Table) -> ClusterSurvey:
     members = table.members.values()
     beating = sum(member.heartbeat and member.state == "up" for member in members)
     jobs = {}
@@ -64,10 +64,12 @@ def _taken_from(table: Table) -> Survey:
         down = sorted(each.task for each in members if each.job == job and each.state == "down")
         lowest_free = next(task for task in itertools.count() if task not in taken)
         jobs[job] = Vacancies(lowest_free, tuple(down[:MOST_DOWN]))
-    return Survey(Census(len(members), beating, generation_of(members)), jobs)
+    return ClusterSurvey(Census(len(members), beating, generation_of(members)), jobs)
 
 
-def _decoded(shared: Object) -> Survey | None:
+def _decoded(shared: Object) -> ClusterSurvey | None:
     with suppress(KeyError, *MALFORMED):
-        return msgspec.json.decode(shared.fields["survey"], type=Survey) if shared.ttl else None
+        return (
+            msgspec.json.decode(shared.fields["survey"], type=ClusterSurvey) if shared.ttl else None
+        )
     return None

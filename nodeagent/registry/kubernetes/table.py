@@ -12,8 +12,7 @@ from nodeagent.registry.kubernetes.api import Listed
 from nodeagent.registry.kubernetes.names import Role
 from nodeagent.registry.kubernetes.objects import Object, write_order
 from nodeagent.registry.kubernetes.space import Space
-from nodeagent.registry.membership import Listed as ListedNode
-from nodeagent.registry.membership import assemble
+from nodeagent.registry.membership import ListedNode, assemble
 
 # Few enough for a float, which is what a metric or a JSON reader makes of the generation.
 GENERATION_BYTES = 6

@@ -13,8 +13,7 @@ from nodeagent.registry.kubernetes.names import DOMAIN, Role
 from nodeagent.registry.kubernetes.objects import Object
 from nodeagent.registry.kubernetes.space import NodeObjects, Space
 from nodeagent.registry.kubernetes.table import Table, bad_lease, membership_of
-from nodeagent.registry.membership import Listed as ListedNode
-from nodeagent.registry.membership import reread
+from nodeagent.registry.membership import ListedNode, reread
 from nodeagent.registry.wait import progress_of
 
 # If every member of a job waits, all of them together read this many while they cannot start.

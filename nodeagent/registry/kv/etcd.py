@@ -11,8 +11,8 @@ from msgspec import Struct
 from nodeagent.errors import UnavailableError
 from nodeagent.registry.credentials import tls_context
 from nodeagent.registry.errors import LeaseLostError
-from nodeagent.registry.kv.gateway import SHORTEST_TRY, Gateway, RefusalError
-from nodeagent.registry.kv.store import Entry, Page, Read, Reply, Write
+from nodeagent.registry.kv.gateway import SHORTEST_TRY, EtcdRefusalError, Gateway
+from nodeagent.registry.kv.store import Entry, Page, Read, StoreReply, Write
 from nodeagent.registry.retry import LONGEST_PAUSE, pause
 from nodeagent.settings.cluster import RegistrySettings, RegistryUrl
 
@@ -92,7 +92,7 @@ class EtcdStore:
         reads: Sequence[Read] = (),
         writes: Sequence[Write] = (),
         expect: Mapping[str, int] | None = None,
-    ) -> Reply:
+    ) -> StoreReply:
         request = {
             "compare": [
                 {"key": key.encode(), "target": "MOD", "mod_revision": revision}
@@ -102,14 +102,14 @@ class EtcdStore:
         }
         try:
             reply = self._gateway.call("kv/txn", request, _Transaction)
-        except RefusalError as error:
+        except EtcdRefusalError as error:
             if "lease not found" in error.message:
                 raise LeaseLostError from error
             raise
         revision = reply.header.revision
         found = [each.response_range for each in reply.responses if each.response_range]
         pages = (self._whole(*pair, revision) for pair in zip(reads, found, strict=False))
-        return Reply(reply.succeeded, tuple(pages), revision)
+        return StoreReply(reply.succeeded, tuple(pages), revision)
 
     def _whole(self, read: Read, part: _Range, revision: int) -> Page:
         entries, total = part.page()
@@ -117,7 +117,7 @@ class EtcdStore:
             rest = _range(read) | {"key": part.kvs[-1].key + b"\0", "revision": revision}
             try:
                 part = self._gateway.call("kv/range", rest, _Range)
-            except RefusalError as error:  # That revision has just been compacted.
+            except EtcdRefusalError as error:  # That revision has just been compacted.
                 raise UnavailableError(error.message, hint="Try again.") from error
             entries += part.page().entries
         return Page(entries, total)
@@ -125,7 +125,7 @@ class EtcdStore:
     def grant(self, lease: int, ttl: float) -> None:
         try:
             self._gateway.call("lease/grant", {"ID": lease, "TTL": math.ceil(ttl)}, _Lease)
-        except RefusalError as error:
+        except EtcdRefusalError as error:
             if "already exists" not in error.message:
                 raise
             if not self.renew(lease):
@@ -231,7 +231,7 @@ class _Mirror:
         request = self._range | {"revision": self._revision, "min_mod_revision": newest}
         try:
             then = self._gateway.call("kv/range", request, _Range).page()
-        except RefusalError:  # That revision is compacted, or yet to come.
+        except EtcdRefusalError:  # That revision is compacted, or yet to come.
             return True
         ours = {entry for entry in self._entries.values() if entry.revision == newest}
         return then.total != len(self._entries) or set(then.entries) != ours

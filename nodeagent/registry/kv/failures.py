@@ -16,20 +16,20 @@ CLIENT_CERTIFICATE_ALERTS = ("BAD_CERTIFICATE", "CERTIFICATE_", "UNKNOWN_CA")
 GATEWAY_ADVICE = "if etcd has --listen-client-http-urls, name that port"
 
 
-class Failure(NamedTuple):
+class CallFailure(NamedTuple):
     why: str
     remedy: str | None = None
     """Set when the fault lies in our settings, so that another try would end the same way."""
 
 
-def explain(error: BaseException, *, tls: bool) -> Failure:
+def explain(error: BaseException, *, tls: bool) -> CallFailure:
     causes = list(_causes(error))
     for cause in causes:
         if isinstance(cause, ssl.SSLError) and (failure := _explain_tls(cause)):
             return failure
     root = causes[-1]
     if isinstance(root, TimeoutError):
-        return Failure("no answer in time")
+        return CallFailure("no answer in time")
     closed = (
         ConnectionResetError,
         ssl.SSLEOFError,
@@ -38,11 +38,11 @@ def explain(error: BaseException, *, tls: bool) -> Failure:
     )
     if isinstance(root, closed) or getattr(root, "errno", None) == errno.EPIPE:
         other = "etcd:// if it has no TLS" if tls else "etcds:// if it has TLS"
-        return Failure(f"it closed the connection (use {other}; {GATEWAY_ADVICE})")
-    return Failure(str(getattr(root, "strerror", None) or root).lower())
+        return CallFailure(f"it closed the connection (use {other}; {GATEWAY_ADVICE})")
+    return CallFailure(str(getattr(root, "strerror", None) or root).lower())
 
 
-def give_up(failures: Mapping[Address, Failure]) -> NodeAgentError:
+def give_up(failures: Mapping[Address, CallFailure]) -> NodeAgentError:
     details = "; ".join(f"{endpoint}: {failure.why}" for endpoint, failure in failures.items())
     remedies = [failure.remedy for failure in failures.values()]
     if all(remedies):
@@ -53,21 +53,21 @@ def give_up(failures: Mapping[Address, Failure]) -> NodeAgentError:
     )
 
 
-def _explain_tls(error: ssl.SSLError) -> Failure | None:
+def _explain_tls(error: ssl.SSLError) -> CallFailure | None:
     if isinstance(error, ssl.SSLCertVerificationError):
-        return Failure(
+        return CallFailure(
             f"its server certificate is not trusted ({error.verify_message})",
             "Set registry.ca_file to the CA that signed it, use a host that it names, "
             "and check this machine's clock.",
         )
     reason = getattr(error, "reason", None) or ""
     if "ALERT" in reason and any(alert in reason for alert in CLIENT_CERTIFICATE_ALERTS):
-        return Failure(
+        return CallFailure(
             "it wants a valid client certificate, and ours is missing or was refused",
             "Set registry.cert_file and registry.key_file to a pair that etcd's CA signed.",
         )
     if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-        return Failure("it does not speak TLS", "Use etcd:// in registry.url.")
+        return CallFailure("it does not speak TLS", "Use etcd:// in registry.url.")
     return None
 
 

@@ -13,7 +13,7 @@ from urllib3 import BaseHTTPResponse
 from nodeagent.errors import NodeAgentError, SettingsError, UnavailableError
 from nodeagent.model.address import Address
 from nodeagent.registry import credentials
-from nodeagent.registry.kv.failures import GATEWAY_ADVICE, Failure, explain, give_up
+from nodeagent.registry.kv.failures import GATEWAY_ADVICE, CallFailure, explain, give_up
 from nodeagent.registry.retry import attempts
 from nodeagent.settings.cluster import RegistrySettings, RegistryUrl
 
@@ -30,13 +30,13 @@ UNAUTHENTICATED = 16
 T = TypeVar("T")
 
 
-class RefusalError(NodeAgentError):
+class EtcdRefusalError(NodeAgentError):
     """etcd understood the request, and said no."""
 
 
 class _EndpointError(Exception):
     def __init__(self, why: str, remedy: str | None = None) -> None:
-        self.failure = Failure(why, remedy)
+        self.failure = CallFailure(why, remedy)
 
 
 class _Status(msgspec.Struct):
@@ -112,7 +112,7 @@ class Gateway:
 
     def _with_failover(self, ask: Callable[[Address, float], T], timeout: float) -> T:
         deadline = time.monotonic() + timeout
-        failures = dict.fromkeys(self._pools, Failure("there was no time left to try it"))
+        failures = dict.fromkeys(self._pools, CallFailure("there was no time left to try it"))
         tried: set[Address] = set()
         for _ in attempts(deadline):
             for endpoint in self._rotation():
@@ -231,7 +231,7 @@ class Gateway:
                 f"etcd does not permit user {user} to do this",
                 hint=f"Grant its role readwrite on the prefix {prefix}.",
             )
-        return RefusalError(f"etcd refused a request: {message}")
+        return EtcdRefusalError(f"etcd refused a request: {message}")
 
 
 def _read(response: BaseHTTPResponse, deadline: float, idle: float) -> bytes:

@@ -12,7 +12,7 @@ from nodeagent.errors import NeedsRootError, NodeAgentError, UnavailableError
 from nodeagent.registry.errors import LeaseLostError
 from nodeagent.registry.kv import origin
 from nodeagent.registry.kv.readers import shake_off_readers
-from nodeagent.registry.kv.store import Entry, Page, Read, Reply, Write, revision_of
+from nodeagent.registry.kv.store import Entry, Page, Read, StoreReply, Write, revision_of
 from nodeagent.settings.cluster import RegistrySettings
 from nodeagent.state import make_folder
 
@@ -49,14 +49,14 @@ class SqliteStore:
         reads: Sequence[Read] = (),
         writes: Sequence[Write] = (),
         expect: Mapping[str, int] | None = None,
-    ) -> Reply:
-        def work(database: sqlite3.Connection) -> Reply:
+    ) -> StoreReply:
+        def work(database: sqlite3.Connection) -> StoreReply:
             for key, revision in (expect or {}).items():
                 if revision_of(_read(database, Read(key, values=False)).first) != revision:
-                    return Reply(committed=False, pages=())
+                    return StoreReply(committed=False, pages=())
             for write in writes:
                 _write(database, write)
-            return Reply(committed=True, pages=tuple(_read(database, read) for read in reads))
+            return StoreReply(committed=True, pages=tuple(_read(database, read) for read in reads))
 
         return self._run(work, write=bool(writes))
 

@@ -53,7 +53,7 @@ class Write(NamedTuple):
     """The key is deleted when this lease lapses."""
 
 
-class Reply(NamedTuple):
+class StoreReply(NamedTuple):
     committed: bool
     pages: tuple[Page, ...]
     revision: int = 0
@@ -82,7 +82,7 @@ class Store(Protocol):
         reads: Sequence[Read] = (),
         writes: Sequence[Write] = (),
         expect: Mapping[str, int] | None = None,
-    ) -> Reply:
+    ) -> StoreReply:
         """In one step, and only if each key is at its expected revision: write, then read.
 
         When a reply is lost the step is repeated, so "not committed" can mean "already done".

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from nodeagent.model.node import Membership
 from nodeagent.registry.kv.keyspace import Generation, Keyspace
 from nodeagent.registry.kv.store import Entry
-from nodeagent.registry.membership import Listed, assemble
+from nodeagent.registry.membership import ListedNode, assemble
 from nodeagent.registry.records import decode, decode_spare, or_bad
 
 
@@ -14,7 +14,7 @@ class View:
 
     def __init__(self, space: Keyspace) -> None:
         self._space = space
-        self._known: dict[tuple[Entry, bool], Listed] = {}
+        self._known: dict[tuple[Entry, bool], ListedNode] = {}
 
     def membership(self, entries: Mapping[str, Entry]) -> Membership:
         keys = self._space.keys
@@ -28,7 +28,7 @@ class View:
         generation = Generation.of(keys, entries).number
         return assemble(self._space.cluster, generation, self._known.values(), keys.record)
 
-    def _decode(self, entry: Entry, present: bool) -> Listed:
+    def _decode(self, entry: Entry, present: bool) -> ListedNode:
         if entry.key.startswith(self._space.keys.spare()):
             return or_bad(decode_spare, entry)
         return or_bad(lambda stored: self._space.dated(decode(stored), present=present), entry)

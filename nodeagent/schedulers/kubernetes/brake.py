@@ -28,7 +28,7 @@ class Stage(StrEnum):
     BRAKED = "braked"
 
 
-class Count(NamedTuple):
+class CordonCount(NamedTuple):
     cordons: int
     pool: int
     limit_percent: float
@@ -50,11 +50,11 @@ class Brake:
         cluster = f"{settings.domain}/cluster"
         self._pool = f"{cluster}={node.metadata.labels[cluster]}"
 
-    def count(self) -> Count:
+    def count(self) -> CordonCount:
         pool = self._rows({"labelSelector": self._pool})
-        return Count(self._cordons(), pool, self._settings.cordon_limit_percent)
+        return CordonCount(self._cordons(), pool, self._settings.cordon_limit_percent)
 
-    def grants(self, claimed: Node, before: Count) -> bool:
+    def grants(self, claimed: Node, before: CordonCount) -> bool:
         """Whether the pool has room for this claim, beside the other claims and the cordons."""
         # Claims are read first: one that turns into a cordon meanwhile must not be missed.
         selector = self._others_at(Stage.CLAIMED)

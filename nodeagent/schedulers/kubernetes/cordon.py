@@ -18,7 +18,7 @@ from nodeagent.log import printable
 from nodeagent.model.condition import Condition, Health
 from nodeagent.model.fitness import Standing
 from nodeagent.schedulers.kubernetes import events
-from nodeagent.schedulers.kubernetes.brake import MANAGER, Brake, Count, Stage
+from nodeagent.schedulers.kubernetes.brake import MANAGER, Brake, CordonCount, Stage
 from nodeagent.schedulers.kubernetes.node import Node, apply
 from nodeagent.schedulers.kubernetes.status import node_condition
 from nodeagent.schedulers.scheduler import NodeView, Shortfall, may_resume
@@ -91,7 +91,7 @@ class Cordon:
             return Shortfall(_withheld(limit, remedy), retry)
         return None
 
-    def _try_cordon(self, why: str) -> Count | None:
+    def _try_cordon(self, why: str) -> CordonCount | None:
         """Cordon if the limit allows, and else return the count that stood in the way."""
         brake, told = Brake(self._client, self._node, self._settings), self._stage == Stage.BRAKED
         for attempt in range(CLAIMS_PER_TRY):
@@ -111,7 +111,7 @@ class Cordon:
             self._tell("CordonBraked", f"{message}; this one would be for: {why}", warning=True)
         return count
 
-    def _claim_and_cordon(self, brake: Brake, count: Count, why: str) -> bool:
+    def _claim_and_cordon(self, brake: Brake, count: CordonCount, why: str) -> bool:
         if self._stage == Stage.CLAIMED:
             self._write(None)  # Left by a crash, and so old that others may ignore it.
         self._write(Stage.CLAIMED, why)

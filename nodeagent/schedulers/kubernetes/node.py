@@ -28,7 +28,7 @@ class Manager(Struct, frozen=True):
     fields: dict[str, Any] = field(default={}, name="fieldsV1")
 
 
-class Metadata(Struct, frozen=True, rename="camel"):
+class NodeMetadata(Struct, frozen=True, rename="camel"):
     name: str
     uid: str
     resource_version: str
@@ -40,21 +40,21 @@ class Metadata(Struct, frozen=True, rename="camel"):
         return next((each for each in self.managed_fields if each.manager == manager), Manager())
 
 
-class Spec(Struct, frozen=True):
+class NodeSpec(Struct, frozen=True):
     unschedulable: bool = False
     taints: tuple[dict[str, Any], ...] = ()
     """Whole, since a patch replaces the list."""
 
 
-class Status(Struct, frozen=True):
+class NodeStatus(Struct, frozen=True):
     capacity: dict[str, str] = {}
     conditions: tuple[dict[str, Any], ...] = ()
 
 
 class Node(Struct, frozen=True):
-    metadata: Metadata
-    spec: Spec = Spec()
-    status: Status = Status()
+    metadata: NodeMetadata
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
 
     @property
     def path(self) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from nodeagent.jobs.checkpoints import backup, orders
-from nodeagent.jobs.checkpoints.store import Store, run_folder
+from nodeagent.jobs.checkpoints.store import CheckpointStore, run_folder
 from nodeagent.model.run import Cause
 from tests.support.copiers import Attempt
 
@@ -17,7 +17,7 @@ GONE = orders.Failed("it refuses connections", passing=True)
 @pytest.fixture
 def share(tmp_path):
     (tmp_path / "share").mkdir()
-    return Store(run_folder(str(tmp_path / "share"), "cluster", "user", "run"))
+    return CheckpointStore(run_folder(str(tmp_path / "share"), "cluster", "user", "run"))
 
 
 def names(store):

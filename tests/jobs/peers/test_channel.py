@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from nodeagent.errors import NodeAgentError
 from nodeagent.jobs.peers import keys
-from nodeagent.jobs.peers.client import Client, Peer, connect, knock
+from nodeagent.jobs.peers.client import Peer, PeerClient, connect, knock
 from nodeagent.jobs.peers.errors import (
     PeerFailedError,
     PeerHungUpError,
@@ -66,7 +66,7 @@ def server():
 
 
 def ask(server, identity=FRIEND, key=ANSWERER.key, timeout=SECONDS_TO_PROVE / 2):
-    with closing(Client(identity, Peer(HOST, server.port, key))) as client:
+    with closing(PeerClient(identity, Peer(HOST, server.port, key))) as client:
         return client.ask(Echo("hello "), Echo, timeout).text
 
 
@@ -100,7 +100,7 @@ def test_a_closed_port_refuses_and_a_paused_peer_is_silent(server):
         link.close()
 
     server.handlers.add(Echo, hang_up_once)
-    with closing(Client(FRIEND, Peer(HOST, server.port, ANSWERER.key))) as client:
+    with closing(PeerClient(FRIEND, Peer(HOST, server.port, ANSWERER.key))) as client:
         assert [client.ask(Echo(text), Echo, 10).text for text in "ab"] == ["a", "b"]
         server.close()
         with pytest.raises(PeerRefusedError):

@@ -35,7 +35,7 @@ MODELS = {
 }
 
 
-class Node(NamedTuple):
+class KfdNode(NamedTuple):
     """A whole GPU, or one partition of it."""
 
     number: int
@@ -89,17 +89,19 @@ def _children(source: Source, folder: str) -> list[dict[str, int]]:
     return [_properties(source, f"{folder}/{number}") for number in source.numbered(folder)]
 
 
-def _gpu_nodes(source: Source) -> Iterator[Node]:
+def _gpu_nodes(source: Source) -> Iterator[KfdNode]:
     """In KFD's order, which ROCm counts in. Both skip a node that this process may not read."""
     index = 0
     for number in source.numbered(NODES):
         properties = _properties(source, f"{NODES}/{number}")
         if properties.get("simd_count", properties.get("gfx_target_version")):
-            yield Node(number, index, properties)
+            yield KfdNode(number, index, properties)
             index += 1
 
 
-def _describe(source: Source, nodes: Sequence[Node], addresses: Mapping[int, str]) -> Accelerator:
+def _describe(
+    source: Source, nodes: Sequence[KfdNode], addresses: Mapping[int, str]
+) -> Accelerator:
     first = nodes[0]
     device_id = first.properties.get("device_id")
     function = pci.Function(
@@ -127,7 +129,7 @@ def _describe(source: Source, nodes: Sequence[Node], addresses: Mapping[int, str
     )
 
 
-def _partition(source: Source, node: Node) -> Partition:
+def _partition(source: Source, node: KfdNode) -> Partition:
     unique_id, minor = node.properties.get("unique_id"), node.properties.get("drm_render_minor")
     banks = _children(source, f"{NODES}/{node.number}/mem_banks")
     video = [bank for bank in banks if bank.get("heap_type") in VIDEO_MEMORY_HEAPS]
@@ -145,7 +147,7 @@ def _target(version: int | None) -> str | None:
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
 
 
-def _links(source: Source, node: Node, addresses: Mapping[int, str]) -> tuple[Interconnect, ...]:
+def _links(source: Source, node: KfdNode, addresses: Mapping[int, str]) -> tuple[Interconnect, ...]:
     links = _children(source, f"{NODES}/{node.number}/io_links")
     ends = [link.get("node_to", -1) for link in links if link.get("type") == XGMI_LINK]
     peers = {addresses[end] for end in ends if end in addresses} - {node.address}

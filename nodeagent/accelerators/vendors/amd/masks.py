@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from nodeagent.accelerators import visibility
 from nodeagent.accelerators.masks import CUDA, HIP, ROCR
 from nodeagent.accelerators.units import Unit, uuid_starts
-from nodeagent.accelerators.vendor import Variables
+from nodeagent.accelerators.vendor import DeviceVariables
 from nodeagent.accelerators.visibility import Lookup
 
 # HIP counts within what ROCr has left, and reads CUDA's variable for want of its own.
 READ_BY_HIP = (HIP, CUDA)
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     return {ROCR: visibility.uuids_or_indices(chosen, present)}
 
 

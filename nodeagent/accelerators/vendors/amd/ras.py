@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nodeagent.accelerators.bus import RESET
-from nodeagent.accelerators.checks.results import Marks, Result, error_counter
+from nodeagent.accelerators.checks.results import Finding, Marks, error_counter
 from nodeagent.hardware import pci
 from nodeagent.hardware.source import Source
 from nodeagent.model.condition import Condition, Health
@@ -17,7 +17,7 @@ PAGE_STATES = {
 }
 
 
-def check(source: Source, address: str, marks: Marks) -> Iterator[Result]:
+def check(source: Source, address: str, marks: Marks) -> Iterator[Finding]:
     folder = f"{pci.DEVICES}/{address}/ras"
     for file in filter(None, map(COUNTER_FILE.fullmatch, source.names(folder))):
         block, text = file[1] or file[2], source.text(f"{folder}/{file[0]}") or ""

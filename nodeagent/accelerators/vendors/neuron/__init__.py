@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nodeagent.accelerators import bus, visibility
 from nodeagent.accelerators.masks import NEURON_CORES
 from nodeagent.accelerators.units import Unit
-from nodeagent.accelerators.vendor import Context, Found, Report, Variables, Vendor
+from nodeagent.accelerators.vendor import Context, DeviceVariables, Found, Vendor, VendorReport
 from nodeagent.accelerators.vendors import by_id
 from nodeagent.accelerators.vendors.neuron import errors, numbers
 from nodeagent.model.accelerator import Accelerator, Partition
@@ -50,7 +50,7 @@ def _describe(context: Context, device: Accelerator, number: int | None) -> Foun
     return Found(bus.if_given(context.source, device), {"neuron_errors": results})
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     numbered = [unit for unit in chosen if unit.runtime_index is not None]
     return {} if len(chosen) == len(present) else {NEURON_CORES: visibility.indices(numbered)}
 
@@ -61,7 +61,7 @@ def objections(chosen: Sequence[Unit], present: Sequence[Unit]) -> Iterator[Cond
         yield Condition("unknown_device_numbers", message, remedy=bus.GIVE_ACCESS)
 
 
-def read_message(recent: Sequence[str], _: AcceleratorSettings) -> Report | None:
+def read_message(recent: Sequence[str], _: AcceleratorSettings) -> VendorReport | None:
     return errors.read_message(recent[-1]) or numbers.read_message(recent[-1])
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from nodeagent.accelerators.checks.results import Marks, Result, error_counter
+from nodeagent.accelerators.checks.results import Finding, Marks, error_counter
 from nodeagent.accelerators.memory import NodeFault
 from nodeagent.hardware.source import Source
 from nodeagent.model.condition import Condition, Health
@@ -26,7 +26,7 @@ def counts(source: Source, number: int) -> dict[str, int]:
     return {name: count for name, count in read.items() if count is not None}
 
 
-def check(found: Mapping[str, int], marks: Marks) -> Iterator[Result]:
+def check(found: Mapping[str, int], marks: Marks) -> Iterator[Finding]:
     for name, count in found.items():
         # The driver says 0 when the firmware does not answer, so a fall is not believed.
         highest = max(count, marks.get(name, 0))

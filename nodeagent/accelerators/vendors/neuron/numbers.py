@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nodeagent.accelerators.checks.results import Mark
-from nodeagent.accelerators.vendor import Context, Marked
+from nodeagent.accelerators.vendor import Context, DeviceMark
 from nodeagent.model.accelerator import Accelerator
 
 # NEURON_IOCTL_DEVICE_BDF_EXT: _IOR('N', 106, a pointer). It takes an index that counts from the
@@ -35,9 +35,9 @@ def of(context: Context, devices: Sequence[Accelerator]) -> dict[str, int]:
     return numbers | (context.source.answer("neuron", dict[str, int], _ask_driver) or {})
 
 
-def read_message(message: str) -> Marked | None:
+def read_message(message: str) -> DeviceMark | None:
     found = ANNOUNCEMENT.search(message)
-    return Marked(f"0000:{found[1]}", Mark(MARK, int(found[2]))) if found else None
+    return DeviceMark(f"0000:{found[1]}", Mark(MARK, int(found[2]))) if found else None
 
 
 def _ask_driver(root: str) -> dict[str, int]:

@@ -13,7 +13,7 @@ from nodeagent.accelerators.vendors.nvidia.checks import with_checks
 from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     FABRIC_READY,
     PROC_GPUS,
-    Ask,
+    AskDriver,
     DriverReport,
     GpuReport,
     LinkEnd,
@@ -33,7 +33,7 @@ LINK_TO_CPU, LINK_TO_SWITCH = 1, 2
 MIG_MINORS = "/proc/driver/nvidia-caps/mig-minors"
 
 
-def find(context: Context, ask: Ask = ask_driver) -> list[Found]:
+def find(context: Context, ask: AskDriver = ask_driver) -> list[Found]:
     source = context.source
     gpus = list(_on_the_bus(source, context.functions))
     bound = [gpu for gpu in gpus if gpu.usable]

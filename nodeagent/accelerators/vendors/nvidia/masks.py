@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from nodeagent.accelerators import visibility
 from nodeagent.accelerators.masks import CUDA, CUDA_ORDER
 from nodeagent.accelerators.units import Unit, uuid_starts
-from nodeagent.accelerators.vendor import Variables
+from nodeagent.accelerators.vendor import DeviceVariables
 from nodeagent.accelerators.visibility import Lookup, at_index
 
 FIRST_DRIVER_FOR_SEVERAL_MIG_INSTANCES = 570
 
 
-def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> Variables:
+def mask(chosen: Sequence[Unit], present: Sequence[Unit]) -> DeviceVariables:
     return {CUDA: visibility.uuids_or_indices(chosen, present)} | CUDA_ORDER
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from nodeagent.accelerators.vendor import Report
+from nodeagent.accelerators.vendor import VendorReport
 from nodeagent.accelerators.vendors.nvidia import xids
 from nodeagent.accelerators.vendors.nvidia.checks import sxid
 from nodeagent.settings.accelerators import AcceleratorSettings, pci_address
@@ -16,7 +16,7 @@ OFF_THE_BUS = re.compile(
 )
 
 
-def read_message(recent: Sequence[str], settings: AcceleratorSettings) -> Report | None:
+def read_message(recent: Sequence[str], settings: AcceleratorSettings) -> VendorReport | None:
     message = recent[-1]
     if not message.startswith("NVRM: "):
         return sxid.read_message(message)

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from nodeagent.accelerators.bus import LOST, RESET
-from nodeagent.accelerators.memory import Fault
-from nodeagent.accelerators.vendor import Report, Rescan
+from nodeagent.accelerators.memory import AcceleratorFault
+from nodeagent.accelerators.vendor import Rescan, VendorReport
 from nodeagent.accelerators.vendors.nvidia.nvml.report import GpuReport
 from nodeagent.model.condition import Condition, Health
 from nodeagent.settings.accelerators import AcceleratorSettings
@@ -26,7 +26,7 @@ WATCH = "Jobs can go on. Reset the GPU when it is idle."
 LOOK_UP = "Look it up in NVIDIA's catalogue. accelerators.ignore_xids silences a harmless one."
 
 
-class Entry(NamedTuple):
+class XidRule(NamedTuple):
     verdict: Health | Literal["as the message says"]
     meaning: str
     remedy: str = RESET
@@ -34,56 +34,58 @@ class Entry(NamedTuple):
     """What NVML shows of it until the GPU is reset."""
 
 
-def _each(numbers: str, entry: Entry) -> dict[int, Entry]:
+def _each(numbers: str, entry: XidRule) -> dict[int, XidRule]:
     spans = (span.partition("-") for span in numbers.split())
     return {xid: entry for low, _, high in spans for xid in range(int(low), int(high or low) + 1)}
 
 
-HARMLESS = Entry(Health.HEALTHY, "the catalogue says to ignore it, or to restart the program")
+HARMLESS = XidRule(Health.HEALTHY, "the catalogue says to ignore it, or to restart the program")
 CATALOGUE = {
     # Ignore. Xid 45 is the clean-up after another fault, or after a program was killed.
     **_each("14 37 38 43-45 66 67 93 106-108 121 137 141 152 153 157 160-162", HARMLESS),
     # Restart the program.
     **_each("8 11 13 25 31 32 39-41 60 68-72 75-77 80 82-86 88 89 96-105 126-135 139", HARMLESS),
     # The catalogue asks no more for these three, but they show memory that is wearing out.
-    63: Entry(Health.DEGRADED, "a memory row was marked for remapping", WATCH),
-    92: Entry(Health.DEGRADED, "high rate of single-bit ECC errors", WATCH),
-    94: Entry(Health.DEGRADED, "contained ECC error", WATCH, "ECC count"),
+    63: XidRule(Health.DEGRADED, "a memory row was marked for remapping", WATCH),
+    92: XidRule(Health.DEGRADED, "high rate of single-bit ECC errors", WATCH),
+    94: XidRule(Health.DEGRADED, "contained ECC error", WATCH, "ECC count"),
     # Reset the GPU.
-    46: Entry(Health.UNHEALTHY, "the GPU stopped processing"),
-    62: Entry(Health.UNHEALTHY, "an internal micro-controller halted", trace="recovery action"),
-    64: Entry(Health.UNHEALTHY, "a memory row could not be remapped"),
-    95: Entry(Health.UNHEALTHY, "uncontained ECC error", trace="ECC count"),
-    109: Entry(Health.UNHEALTHY, "a context switch timed out"),
-    110: Entry(Health.UNHEALTHY, "security fault"),
-    119: Entry(Health.UNHEALTHY, "the GSP firmware timed out", trace="recovery action"),
-    120: Entry(Health.UNHEALTHY, "GSP firmware error", trace="recovery action"),
-    136: Entry(Health.UNHEALTHY, "an NVLink failed to train"),
-    140: Entry(Health.UNHEALTHY, "unrecovered ECC error", trace="recovery action"),
-    143: Entry(Health.UNHEALTHY, "the GPU failed to initialise"),
-    155: Entry(Health.UNHEALTHY, "NVLink error raised by software"),
-    156: Entry(Health.UNHEALTHY, "a part of the GPU was retired"),
-    158: Entry(Health.UNHEALTHY, "fatal time-out"),
+    46: XidRule(Health.UNHEALTHY, "the GPU stopped processing"),
+    62: XidRule(Health.UNHEALTHY, "an internal micro-controller halted", trace="recovery action"),
+    64: XidRule(Health.UNHEALTHY, "a memory row could not be remapped"),
+    95: XidRule(Health.UNHEALTHY, "uncontained ECC error", trace="ECC count"),
+    109: XidRule(Health.UNHEALTHY, "a context switch timed out"),
+    110: XidRule(Health.UNHEALTHY, "security fault"),
+    119: XidRule(Health.UNHEALTHY, "the GSP firmware timed out", trace="recovery action"),
+    120: XidRule(Health.UNHEALTHY, "GSP firmware error", trace="recovery action"),
+    136: XidRule(Health.UNHEALTHY, "an NVLink failed to train"),
+    140: XidRule(Health.UNHEALTHY, "unrecovered ECC error", trace="recovery action"),
+    143: XidRule(Health.UNHEALTHY, "the GPU failed to initialise"),
+    155: XidRule(Health.UNHEALTHY, "NVLink error raised by software"),
+    156: XidRule(Health.UNHEALTHY, "a part of the GPU was retired"),
+    158: XidRule(Health.UNHEALTHY, "fatal time-out"),
     # The catalogue ends at 172. Driver 595 logs this one in kernel_gsp.c.
-    175: Entry(Health.UNHEALTHY, "the GSP firmware timed out after a memory error"),
+    175: XidRule(Health.UNHEALTHY, "the GSP firmware timed out after a memory error"),
     # Restart the machine. Xid 79 is one of these, and is reported as `lost`.
-    151: Entry(Health.UNHEALTHY, "key rotation failed", REBOOT),
+    151: XidRule(Health.UNHEALTHY, "key rotation failed", REBOOT),
     # A workflow of its own.
-    48: Entry(Health.UNHEALTHY, "double-bit ECC error", trace="ECC count"),
-    54: Entry(
+    48: XidRule(Health.UNHEALTHY, "double-bit ECC error", trace="ECC count"),
+    54: XidRule(
         Health.UNHEALTHY, "auxiliary power is not connected", "Have its power cables checked."
     ),
-    74: Entry(Health.UNHEALTHY, "NVLink error"),
-    78: Entry(Health.DEGRADED, "a vGPU failed to start", "Match the guest's driver to the host's."),
-    159: Entry(Health.DEGRADED, "error on the link to the CPU"),
-    **_each("144-150", Entry("as the message says", "NVLink error")),
+    74: XidRule(Health.UNHEALTHY, "NVLink error"),
+    78: XidRule(
+        Health.DEGRADED, "a vGPU failed to start", "Match the guest's driver to the host's."
+    ),
+    159: XidRule(Health.DEGRADED, "error on the link to the CPU"),
+    **_each("144-150", XidRule("as the message says", "NVLink error")),
 }
-UNKNOWN = Entry(Health.DEGRADED, "NVIDIA's catalogue gives no action for it", LOOK_UP)
+UNKNOWN = XidRule(Health.DEGRADED, "NVIDIA's catalogue gives no action for it", LOOK_UP)
 
 
 def report(
     address: str, xid: int, details: str | None, settings: AcceleratorSettings
-) -> Report | None:
+) -> VendorReport | None:
     """`details` is the rest of the kernel's message. An event of NVML has none."""
     if xid in settings.ignore_xids:
         return None
@@ -96,7 +98,9 @@ def report(
         return None if entry is HARMLESS else Rescan(f"NVLink error on {address}")
     found = Condition(f"xid_{xid}", f"Xid {xid}: {entry.meaning}", health, remedy=entry.remedy)
     condition = LOST if xid == OFF_THE_BUS else found
-    return Fault(pci_address=address, type="GPU", vendor="nvidia", condition=condition, check="xid")
+    return AcceleratorFault(
+        pci_address=address, type="GPU", vendor="nvidia", condition=condition, check="xid"
+    )
 
 
 def _by_message(details: str | None) -> Health:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from nodeagent.accelerators.checks.results import Result
+from nodeagent.accelerators.checks.results import Finding
 from nodeagent.accelerators.vendor import Context, Found
 from nodeagent.accelerators.vendors.nvidia import xids
 from nodeagent.accelerators.vendors.nvidia.checks import (
@@ -40,7 +40,7 @@ def with_checks(context: Context, gpus: Sequence[tuple[Accelerator, GpuReport]])
             links[gpu.pci_id].append(len(answers.links))
 
     for gpu, answers in gpus:
-        checks: dict[CheckName, Iterable[Result]] = {
+        checks: dict[CheckName, Iterable[Finding]] = {
             "gpu_memory": memory.check(answers),
             "gpu_recovery": recovery.check(answers),
             "gpu_slowdown": slowdown.check(answers),

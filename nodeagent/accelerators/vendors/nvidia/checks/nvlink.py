@@ -7,7 +7,7 @@ the one GPU of a guest.
 from collections.abc import Iterator, Sequence
 from statistics import median_low
 
-from nodeagent.accelerators.checks.results import Marks, Result, best
+from nodeagent.accelerators.checks.results import Finding, Marks, best
 from nodeagent.accelerators.vendors.nvidia.nvml.report import (
     FABRIC_STARTING,
     GpuReport,
@@ -24,7 +24,7 @@ def counts(gpu: GpuReport) -> bool:
     return gpu.finished and not ("links" in gpu.errors or gpu.in_mig_mode or starting)
 
 
-def check(gpu: GpuReport, alike: Sequence[int], switched: bool, marks: Marks) -> Iterator[Result]:
+def check(gpu: GpuReport, alike: Sequence[int], switched: bool, marks: Marks) -> Iterator[Finding]:
     """`alike` has the number of working links of each GPU of its model."""
     up = len(gpu.links)
     yield (so_far := best(marks, MARK, up))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import structlog
 
 from nodeagent import command
-from nodeagent.accelerators.vendor import Report
+from nodeagent.accelerators.vendor import VendorReport
 from nodeagent.accelerators.vendors.nvidia import xids
 from nodeagent.accelerators.vendors.nvidia.nvml.report import child
 from nodeagent.hardware.lines import Lines
@@ -38,7 +38,7 @@ class EventListener:
             self._child, self._gpus = (process, Lines(process.stdout.fileno())), wanted
             self._poller.register(process.stdout, select.EPOLLIN)
 
-    def read(self) -> list[Report]:
+    def read(self) -> list[VendorReport]:
         if not self._child:
             return []
         _, lines = self._child

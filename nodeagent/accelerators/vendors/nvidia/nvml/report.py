@@ -105,7 +105,7 @@ class DriverReport(Struct, frozen=True, omit_defaults=True):
         return [self.gpu(index) for index in range(self.count or 0)]
 
 
-Ask = Callable[[str, Sequence[str], float], DriverReport]
+AskDriver = Callable[[str, Sequence[str], float], DriverReport]
 """Given the root folder, the addresses of the GPUs, and a deadline in seconds."""
 
 
