@@ -35,6 +35,8 @@ class RankFault(NamedTuple):
 
 def firewalled_nodes(view: LeaderView, settings: Settings) -> set[str]:
     """The nodes that were in the registry all the while that a peer found them silent."""
+    if view.outdated:
+        return set()
     silent = (node for node, said in view.reach.items() if Reach.SILENT in said)
     return {node for node in silent if view.present_for.get(node, 0) > settings.supervisor.silence}
 
