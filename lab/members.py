@@ -45,6 +45,10 @@ UNHEALTHY = Advertisement(
 DEGRADED = Advertisement(conditions=(Condition("slow", "at 8 of 16 lanes", "degraded", "mlx5_0"),))
 
 
+def beat(*heartbeats):
+    return [heartbeat.beat(CPU) for heartbeat in heartbeats]
+
+
 def settings_for(url, name="observer", *, registry=None, **node):
     """By default a node's address is <name>.test:2222, which nothing ever connects to."""
     return Settings(

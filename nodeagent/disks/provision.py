@@ -19,7 +19,7 @@ from nodeagent.disks.compat.script_map import script_uuids
 from nodeagent.disks.discover.devices import number_at
 from nodeagent.disks.discover.platforms import PassedOver
 from nodeagent.disks.discover.scan import DiskScan, scan_disks
-from nodeagent.disks.facts import DiskRecord, Ssd
+from nodeagent.disks.facts import DiskRecord, Ssd, Volume
 from nodeagent.disks.ledger import Ledger, indices_in
 from nodeagent.disks.mounts import read_mounts
 from nodeagent.disks.ownership import Places
@@ -63,7 +63,7 @@ def mount_ssds(
         shortfall = preflight.shortfall(scan, settings.disks)
         volumes = layout.lay_out(scan.ssds, settings.disks)
         if shortfall and recording:
-            _note_noise(scan, settings)
+            _note_noise(scan, volumes, settings)
         if shortfall or not volumes:
             return _set_up_none(scan, shortfall, settings, request)
         preflight.check_ready(settings, volumes)
@@ -122,7 +122,7 @@ def _ledger(settings: Settings, *, durable: bool) -> contextlib.AbstractContextM
     return contextlib.nullcontext(Ledger(settings.node.state_dir))
 
 
-def _note_noise(scan: DiskScan, settings: Settings) -> None:
+def _note_noise(scan: DiskScan, volumes: Sequence[Volume], settings: Settings) -> None:
     """Look at disks that must wait for others, so that a later boot can tell if they were used."""
     if not any(ssd.unwritten_is_noise for ssd in scan.ssds):
         return
@@ -131,7 +131,6 @@ def _note_noise(scan: DiskScan, settings: Settings) -> None:
             return  # All noise is in doubt already, until a run that sees every disk.
         run = DiskRun(settings.disks, ledger, False, lambda *_: None)
         _begin({}, run)  # A late disk may still take its place in the order.
-        volumes = layout.lay_out(scan.ssds, settings.disks)
         look_at(volumes, _absent(scan, ledger), _surveyor(scan, run), run)
 
 

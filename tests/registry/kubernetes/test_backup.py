@@ -5,7 +5,7 @@ import time
 import pytest
 
 from lab.kubernetes import Kubernetes
-from lab.members import CPU, Cluster
+from lab.members import CPU, Cluster, beat
 from lab.namespace import GROUPS, Namespace
 from lab.network import eventually
 from nodeagent.errors import UnavailableError
@@ -36,8 +36,9 @@ class ObjectCopies:
                 self._request("POST", self._path(kind), each | {"metadata": unversioned})
 
 
-def beat(*heartbeats):
-    return [heartbeat.beat(CPU) for heartbeat in heartbeats]
+@pytest.fixture
+def backups(shared_namespace):
+    return ObjectCopies(shared_namespace)
 
 
 def places(cluster):
@@ -79,8 +80,8 @@ def check_that_daemons_bring_it_up_to_date(cluster, backups, *, reverse):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_daemons_bring_copied_objects_up_to_date(cluster, shared_namespace, reverse):
-    check_that_daemons_bring_it_up_to_date(cluster, ObjectCopies(shared_namespace), reverse=reverse)
+def test_daemons_bring_copied_objects_up_to_date(cluster, backups, reverse):
+    check_that_daemons_bring_it_up_to_date(cluster, backups, reverse=reverse)
 
 
 def test_daemons_bring_a_snapshot_of_etcd_up_to_date(tmp_path, monkeypatch):
@@ -92,8 +93,8 @@ def test_daemons_bring_a_snapshot_of_etcd_up_to_date(tmp_path, monkeypatch):
             check_that_daemons_bring_it_up_to_date(cluster, api, reverse=False)
 
 
-def test_what_an_operator_does_after_the_restore_stands(cluster, shared_namespace):
-    backups, heartbeat = ObjectCopies(shared_namespace), cluster.serve("a")
+def test_what_an_operator_does_after_the_restore_stands(cluster, backups):
+    heartbeat = cluster.serve("a")
     snapshot = backups.snapshot()
     cluster.registry.drain("a", "before", "ops")
     heartbeat.beat(CPU)
@@ -102,12 +103,12 @@ def test_what_an_operator_does_after_the_restore_stands(cluster, shared_namespac
     assert heartbeat.beat(CPU).drained == "after"
 
 
-def test_a_drain_is_put_back_when_the_backups_last_event_has_been_folded(cluster, shared_namespace):
+def test_a_drain_is_put_back_when_the_backups_last_event_has_been_folded(cluster, backups):
     def drain_and_undrain():
         for reason in "new fan", None:
             cluster.registry.drain("a", reason, "ops")
 
-    backups, heartbeat = ObjectCopies(shared_namespace), cluster.serve("a")
+    heartbeat = cluster.serve("a")
     for _ in range(FLAP_REPEATS):
         drain_and_undrain()
     snapshot = backups.snapshot()
@@ -118,8 +119,8 @@ def test_a_drain_is_put_back_when_the_backups_last_event_has_been_folded(cluster
     assert heartbeat.beat(CPU).drained == "new fan"
 
 
-def test_an_event_from_a_run_does_not_hide_the_restore(cluster, shared_namespace):
-    backups, heartbeat = ObjectCopies(shared_namespace), cluster.serve("a")
+def test_an_event_from_a_run_does_not_hide_the_restore(cluster, backups):
+    heartbeat = cluster.serve("a")
     snapshot = backups.snapshot()
     cluster.registry.drain("a", "new fan", "ops")
     heartbeat.beat(CPU)
@@ -141,12 +142,12 @@ def test_drains_from_a_clock_that_is_behind_are_not_taken_for_a_backup(cluster, 
 
 
 def test_a_node_that_is_cut_off_while_it_gives_up_an_old_task_does_not_keep_it(
-    cluster, shared_namespace, monkeypatch
+    cluster, backups, monkeypatch
 ):
     def away(*_):
         raise UnavailableError("away")
 
-    backups, alone = ObjectCopies(shared_namespace), SIZED | {"job_size": 1}
+    alone = SIZED | {"job_size": 1}
     old, new = cluster.serve("old", ttl=2, **alone), cluster.serve("new", **alone)
     snapshot = backups.snapshot()
     cluster.wait_until_replaceable("old", **alone)
@@ -161,8 +162,8 @@ def test_a_node_that_is_cut_off_while_it_gives_up_an_old_task_does_not_keep_it(
     assert [type(state) for state in beat(old, new)] == [Spare, Member]
 
 
-def test_a_spare_takes_no_task_that_is_free_only_in_the_backup(cluster, shared_namespace):
-    backups, alone = ObjectCopies(shared_namespace), {"job_size": 1}
+def test_a_spare_takes_no_task_that_is_free_only_in_the_backup(cluster, backups):
+    alone = {"job_size": 1}
     cluster.join("gone", **alone)
     first, second = (cluster.serve(name, **alone) for name in ("first", "second"))
     cluster.registry.remove("gone", "ops")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lab.members import CPU, Cluster
+from lab.members import CPU, Cluster, beat
 from lab.network import eventually
 from nodeagent.model.node import Member, Removed, Spare
 from nodeagent.registry.kv.keyspace import LAST_SEEN_SECONDS
@@ -39,10 +39,6 @@ def server(request, tmp_path):
 def cluster(server):
     with Cluster(server.url) as made:
         yield made
-
-
-def beat(*heartbeats):
-    return [heartbeat.beat(CPU) for heartbeat in heartbeats]
 
 
 def end_the_refill(cluster):
