@@ -124,7 +124,7 @@ def test_a_first_boot_that_lacked_a_disk_is_not_one_that_we_missed(aws, stopped)
     assert mounts(aws)[0] == ("/mnt/disks/ssd0", late.device)
 
 
-@pytest.mark.parametrize("serials", [["AWS0", "AWS1"], ["AWS6", "AWS7"]])
+@pytest.mark.parametrize("serials", [["AWS0", "AWS1"], ["AWS0"], ["AWS6", "AWS7"]])
 def test_ciphertext_from_a_boot_that_lacked_a_disk_is_not_taken_for_a_new_disk(aws, serials):
     aws.nodeagent("mount-ssds")
     stop_and_start(aws, *serials)
@@ -134,7 +134,7 @@ def test_ciphertext_from_a_boot_that_lacked_a_disk_is_not_taken_for_a_new_disk(a
     add_noisy_disk(aws, "AWS8")
     before = digest(aws.disks[0])
     report = aws.json("mount-ssds", status=65)
-    assert (codes(report, 0), outcomes(report)[2]) == (["unsigned_data"], "formatted")
+    assert (codes(report, 0), outcomes(report)[len(serials)]) == (["unsigned_data"], "formatted")
     assert digest(aws.disks[0]) == before
 
 
@@ -163,6 +163,16 @@ def test_a_look_at_some_disks_does_not_outweigh_what_the_others_show(aws, state_
     reboot_with_counts_cleared(aws)
     run_while_late(aws, aws.disks[1])
     assert_only_the_first_is_refused(aws, "unsigned_data")
+
+
+def test_a_disk_that_is_only_late_is_still_expected(aws):
+    aws.nodeagent("mount-ssds")
+    aws.reboot()
+    fill_with_ciphertext(aws.disks[0])
+    reboot_with_counts_cleared(aws)
+    run_while_late(aws, aws.disks[1])
+    aws.remove_disk(aws.disks[1])
+    assert aws.json("mount-ssds", status=75)["missing"] == [1]
 
 
 def test_disks_that_are_late_in_turn_are_not_taken_for_a_restart(aws):

@@ -14,10 +14,9 @@ def was_restarted(disks: Collection[Findings]) -> bool:
     """
     if known := [it for it in disks if it.record.seen or it.record.raw_uuid or it.record.erasing]:
         lost = [it for it in known if _has_lost_its_data(it)]
-        # A restart changes the noise on all the disks that have waited, and a writer on some.
-        waited = (it for it in lost if it.record.fingerprint is not None)
-        changed = {it.record.fingerprint != it.contents.fingerprint for it in waited}
-        return bool(lost) and all(map(_looks_new, known)) and len(changed) <= 1
+        # Noise that changed while its disk waited for others may be ciphertext.
+        unchanged = all(it.record.fingerprint in (None, it.contents.fingerprint) for it in lost)
+        return bool(lost) and unchanged and all(map(_looks_new, known))
     return bool(disks) and not any(disk.shows_our_work for disk in disks)
 
 
