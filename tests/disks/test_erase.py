@@ -60,6 +60,14 @@ def test_a_method_that_claims_success_and_leaves_data_gives_way_to_the_next(node
     assert (report["receipts"], report["paths"][-1]["reasons"][0]["code"]) == ([], "not_erased")
 
 
+def test_markers_that_a_failed_method_removed_do_not_vouch_for_the_next(node):
+    wrap(node, "fallocate", "exit 0")
+    fails_late = '[[ $1 == --secure ]] && { shift; real --zeroout "$@"; exit 1; }; real "$@"'
+    env = wrap(node, "blkdiscard", fails_late)
+    (receipt,) = node.json("wipe-ssds", 0, "--yes", env=env)["receipts"]
+    assert receipt["method"] == "zero-fill"
+
+
 def test_an_interrupted_erase_is_not_taken_for_a_finished_one(node):
     env = wrap(node, "fallocate", 'real "$@"; kill -KILL $PPID')
     node.nodeagent("wipe-ssds", 0, "--yes", env=env, status=-signal.SIGKILL)

@@ -147,6 +147,19 @@ def test_a_stopped_machine_comes_up_when_the_disk_that_it_lacked_arrives(aws, se
     assert outcomes(aws.json("mount-ssds")) == {0: "formatted", 1: "formatted"}
 
 
+def test_a_late_disk_that_is_new_does_not_vouch_for_one_that_was_written_meanwhile(aws):
+    aws.nodeagent("mount-ssds")
+    stop_and_start(aws, "AWS0")
+    boot_short_of_a_disk(aws)
+    fill_with_ciphertext(aws.disks[0])
+    reboot_with_counts_cleared(aws)
+    boot_short_of_a_disk(aws)
+    add_noisy_disk(aws, "AWS1")
+    before = digest(aws.disks[0])
+    assert codes(aws.json("mount-ssds", status=65), 0) == ["unsigned_data"]
+    assert digest(aws.disks[0]) == before
+
+
 def run_while_late(node, disk):
     link = f"/dev/disk/by-id/{disk.links[0]}"
     node.configure(f"[disks]\nexpect = {len(node.disks)}\nexpect_timeout = 0.1")

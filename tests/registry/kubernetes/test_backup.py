@@ -141,6 +141,31 @@ def test_drains_from_a_clock_that_is_behind_are_not_taken_for_a_backup(cluster, 
     assert heartbeat.beat(CPU).drained == "new fan"
 
 
+def test_a_drain_from_a_clock_that_is_ahead_is_put_back_once(cluster, backups, monkeypatch):
+    heartbeat, now = cluster.serve("a"), time.time
+    snapshot = backups.snapshot()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() + 3600)
+        cluster.registry.drain("a", "new fan", "ops")
+    heartbeat.beat(CPU)
+    backups.restore(snapshot)
+    assert heartbeat.beat(CPU).drained == "new fan"
+    assert [it.count for it in cluster.registry.events("a") if it.kind == "restored"] == [1]
+
+
+def test_a_dead_node_in_the_backup_does_not_displace_its_successor(cluster, backups):
+    alone = SIZED | {"job_size": 1}
+    cluster.serve("dead", ttl=2, **alone)
+    successor = cluster.serve("successor", **alone)
+    snapshot = backups.snapshot()
+    cluster.wait_until_replaceable("dead", **alone)
+    eventually(lambda: successor.beat(CPU).task == 0)
+
+    backups.restore(snapshot)
+    assert successor.beat(CPU).task == 0
+    assert "replaced" not in [it.kind for it in cluster.registry.events("successor")]
+
+
 def test_a_node_that_is_cut_off_while_it_gives_up_an_old_task_does_not_keep_it(
     cluster, backups, monkeypatch
 ):
